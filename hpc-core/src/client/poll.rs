@@ -1,0 +1,277 @@
+//! One poll: the live queue, then history, then the evidence in the state folder.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{Client, site::Site, watch::Watch};
+use crate::{Error, Family, JobId, JobQuery, JobRecord, JobState, Listing, Result, state::journal::Entry};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Depth {
+    /// The lightest query, and details only for jobs that changed.
+    States,
+    Full,
+}
+
+/// Up to this many jobs that changed without ending get their details too.
+const FEW: usize = 100;
+
+/// Slurm shows NODE_FAIL and PREEMPTED for a moment before it requeues a job.
+const DOUBT: Duration = Duration::from_secs(1);
+
+struct Poll<'a> {
+    client: &'a Client,
+    site: &'a Site,
+    tick: u64,
+    ended: Vec<&'a Arc<Watch>>,
+    has_changes: bool,
+}
+
+fn query<'a>(
+    watches: impl Iterator<Item = &'a Arc<Watch>> + Clone,
+    id: impl Fn(&JobId) -> JobId,
+) -> JobQuery {
+    let mut ids: Vec<JobId> = watches.clone().map(|watch| id(&watch.id)).collect();
+    ids.dedup();
+    let since = watches.clone().map(|watch| watch.origin.submitted).min().flatten();
+    JobQuery {
+        own: watches.clone().all(|watch| watch.origin.is_first_hand),
+        // The scheduler's clock may be behind ours.
+        since: since.and_then(|time| time.checked_sub(Duration::from_secs(86_400))),
+        ..JobQuery::ids(BTreeSet::from_iter(ids))
+    }
+}
+
+fn unreadable(listing: &Listing) -> Option<Error> {
+    listing
+        .unreadable
+        .first()
+        .map(|row| Error::protocol("a row of the scheduler's reply cannot be read", row))
+}
+
+fn is_waiting(state: JobState) -> bool {
+    matches!(state, JobState::Pending | JobState::Held)
+}
+
+impl Client {
+    /// Whether any job changed. A failure leaves every job that it touches as it was.
+    pub(super) async fn poll(&self, site: &Site, watches: &[Arc<Watch>], depth: Depth) -> Result<bool> {
+        let mut poll =
+            Poll { client: self, site, tick: self.0.watched.tick(), ended: Vec::new(), has_changes: false };
+        let result = poll.run(watches, depth).await;
+        poll.fold_receipts().await;
+        result.map(|()| poll.has_changes)
+    }
+}
+
+impl<'a> Poll<'a> {
+    async fn run(&mut self, watches: &'a [Arc<Watch>], depth: Depth) -> Result<()> {
+        let mut absent = Vec::new();
+        let changed = match depth {
+            Depth::States => self.read_states(watches, &mut absent).await?,
+            Depth::Full => watches.iter().collect(),
+        };
+        self.read_details(changed, &mut absent).await?;
+        if absent.is_empty() { Ok(()) } else { self.settle(absent).await }
+    }
+
+    /// Gives the jobs whose details are needed.
+    async fn read_states(
+        &mut self,
+        watches: &'a [Arc<Watch>],
+        absent: &mut Vec<&'a Arc<Watch>>,
+    ) -> Result<Vec<&'a Arc<Watch>>> {
+        let listing = self.client.0.calls.jobs(&query(watches.iter(), JobId::whole).state_only()).await?;
+        let problem = unreadable(&listing);
+        let states: HashMap<JobId, JobState> =
+            listing.records.into_iter().map(|record| (record.id, record.state)).collect();
+        let arrays: HashSet<JobId> =
+            states.keys().filter(|id| id.index().is_some()).map(JobId::whole).collect();
+        let (mut need_details, mut moved, now) = (Vec::new(), Vec::new(), Instant::now());
+        for watch in watches {
+            let mut status = watch.status();
+            match states.get(&watch.id).copied() {
+                Some(state) if state.is_final() || status.absent_since.is_some() => need_details.push(watch),
+                Some(state)
+                    if state == status.state
+                        || (state, status.state) == (JobState::Pending, JobState::Held) =>
+                {
+                    status.seen = now
+                }
+                Some(state) => {
+                    status.seen = now;
+                    moved.push((watch, state));
+                }
+                // Asked for by name, the job is either read or reported as unreadable.
+                None if problem.is_some() => need_details.push(watch),
+                None => {
+                    let is_too_soon_for_a_purge = now - status.seen < self.site.capabilities.keeps_ended_jobs;
+                    // On Slurm, a waiting task that is cancelled alone leaves no record anywhere.
+                    status.is_cancelled |= self.site.capabilities.family == Family::Slurm
+                        && is_waiting(status.state)
+                        && status.absent_since.is_none()
+                        && watch.origin.is_first_hand
+                        && is_too_soon_for_a_purge
+                        && arrays.contains(&watch.id.whole());
+                    absent.push(watch);
+                }
+            }
+        }
+        if moved.len() <= FEW {
+            need_details.extend(moved.into_iter().map(|(watch, _)| watch));
+        } else {
+            moved.into_iter().for_each(|(watch, state)| self.apply(watch, state, None));
+        }
+        Ok(need_details)
+    }
+
+    async fn read_details(
+        &mut self,
+        watches: Vec<&'a Arc<Watch>>,
+        absent: &mut Vec<&'a Arc<Watch>>,
+    ) -> Result<()> {
+        let listing = self.client.0.calls.jobs(&query(watches.iter().copied(), JobId::clone)).await?;
+        let problem = unreadable(&listing);
+        let records: HashMap<JobId, Arc<JobRecord>> =
+            listing.records.into_iter().map(|record| (record.id.clone(), Arc::new(record))).collect();
+        let mut missing = Vec::new();
+        for watch in watches {
+            match records.get(&watch.id).filter(|record| watch.is(record, true)) {
+                Some(record) => {
+                    let mut status = watch.status();
+                    (status.seen, status.absent_since) = (Instant::now(), None);
+                    drop(status);
+                    self.apply(watch, record.state, Some(record.clone()));
+                }
+                None => missing.push(watch),
+            }
+        }
+        match problem {
+            Some(error) if !missing.is_empty() => Err(error),
+            _ => {
+                absent.append(&mut missing);
+                Ok(())
+            }
+        }
+    }
+
+    fn apply(&mut self, watch: &'a Arc<Watch>, state: JobState, record: Option<Arc<JobRecord>>) {
+        let mut status = watch.status();
+        if status.valid_from > self.tick || status.state.is_final() {
+            return;
+        }
+        self.has_changes |= state != status.state;
+        let may_be_requeued =
+            matches!(state, JobState::NodeFailure | JobState::Preempted) && status.absent_since.is_none();
+        if may_be_requeued && status.doubted_since.get_or_insert_with(Instant::now).elapsed() < DOUBT {
+            return;
+        }
+        drop(status);
+        self.client.update(watch, state, record);
+        if state.is_final() {
+            self.ended.push(watch);
+        }
+    }
+
+    /// Finds out what became of jobs that the live queue does not have.
+    async fn settle(&mut self, absent: Vec<&'a Arc<Watch>>) -> Result<()> {
+        absent.iter().for_each(|watch| _ = watch.status().absent_since.get_or_insert_with(Instant::now));
+        let history = self.client.0.calls.history(&query(absent.iter().copied(), JobId::clone)).await;
+        let keeps_history = !matches!(history, Ok(None));
+        let problem = history
+            .as_ref()
+            .map_or_else(|error| Some(error.clone()), |listing| unreadable(listing.as_ref()?));
+        let mut records = HashMap::<JobId, Vec<Arc<JobRecord>>>::new();
+        for record in history.into_iter().flatten().flat_map(|listing| listing.records) {
+            records.entry(record.id.clone()).or_insert_with(|| Vec::with_capacity(1)).push(Arc::new(record));
+        }
+        let arrays: HashSet<JobId> =
+            records.keys().filter(|id| id.index().is_some()).map(JobId::whole).collect();
+
+        let grace = self.client.profile().limits.grace;
+        let (mut open, mut failed) = (Vec::new(), Vec::new());
+        for watch in absent {
+            let latest = records.get(&watch.id).into_iter().flatten().rfind(|record| watch.is(record, false));
+            let status = watch.status();
+            let is_overdue = status.absent_since.is_some_and(|since| since.elapsed() >= grace);
+            let was_cancelled_waiting = status.is_cancelled && is_waiting(status.state);
+            drop(status);
+            let has_started = latest.is_some_and(|record| !is_waiting(record.state));
+            match latest.filter(|record| record.state.is_final()) {
+                Some(record) if record.state == JobState::Failed && record.signal.is_none() => {
+                    failed.push((watch, record.clone()))
+                }
+                Some(record) => self.apply(watch, record.state, Some(record.clone())),
+                // The scheduler's verdict outranks a receipt, so history gets time to catch up.
+                None if keeps_history && !is_overdue && (has_started || !was_cancelled_waiting) => {}
+                None => open.push((watch, is_overdue, !has_started && arrays.contains(&watch.id.whole()))),
+            }
+        }
+
+        self.correct_exit_codes(failed).await;
+
+        let wanted: Vec<_> = open
+            .iter()
+            .map(|(watch, ..)| (watch.id.clone(), watch.origin.tag.clone(), watch.status().is_cancelled))
+            .collect();
+        let evidence = self.site.evidence(&wanted).await?;
+        for ((watch, is_overdue, siblings_are_on_record), evidence) in open.into_iter().zip(evidence) {
+            let record = |state, reason| JobRecord::new(watch.id.clone(), state).with_reason(reason);
+            let record = match evidence {
+                Some(record) => record,
+                None if !is_overdue || problem.is_some() => continue,
+                None if siblings_are_on_record && self.site.capabilities.family == Family::Slurm => {
+                    record(JobState::Cancelled, "removed from its array before it started")
+                }
+                None => record(JobState::Lost, "the scheduler has no record of it, and it left no receipt"),
+            };
+            self.apply(watch, record.state, Some(Arc::new(record)));
+        }
+        problem.map_or(Ok(()), Err)
+    }
+
+    /// Accounting on some releases drops the exit code, or takes 128 off it. A receipt has the true one.
+    async fn correct_exit_codes(&mut self, failed: Vec<(&'a Arc<Watch>, Arc<JobRecord>)>) {
+        let wanted: Vec<_> =
+            failed.iter().map(|(watch, _)| (watch.id.clone(), watch.origin.tag.clone(), false)).collect();
+        let mut evidence = self.site.evidence(&wanted).await.unwrap_or_default().into_iter();
+        for (watch, mut record) in failed {
+            if let Some(own) = evidence
+                .next()
+                .flatten()
+                .filter(|own| own.state == JobState::Failed && own.exit_code.is_some())
+            {
+                Arc::make_mut(&mut record).exit_code = own.exit_code;
+            }
+            self.apply(watch, record.state, Some(record));
+        }
+    }
+
+    /// Moves what receipts say into the journal.
+    async fn fold_receipts(&self) {
+        let ours = || self.ended.iter().filter_map(|watch| Some((watch, watch.origin.tag.as_ref()?)));
+        let entries = ours()
+            .map(|(watch, tag)| (watch.record(), tag))
+            .filter(|(record, _)| record.state != JobState::Lost);
+        let entries = entries.map(|(record, tag)| Entry::Ended {
+            id: record.id.clone(),
+            tag: Some(tag.clone()),
+            state: record.state,
+            code: record.exit_code,
+            signal: record.signal,
+        });
+        if self.site.journal.note(entries.collect()).await
+            && let Some(receipts) = &self.site.receipts
+        {
+            let _ = receipts
+                .files
+                .remove(ours().map(|(watch, tag)| receipts.path(tag, &watch.id)).collect())
+                .await;
+        }
+    }
+}

@@ -1,0 +1,433 @@
+//! Every job's state, and the rules by which it changes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+    time::SystemTime,
+};
+
+use tokio::sync::mpsc;
+
+use super::{
+    Exit, Launch, Order,
+    slots::{Grant, Slots},
+};
+use crate::{
+    Action, Error, ErrorKind, JobId, JobQuery, JobRecord, JobState, Node, Queue, Result, Signal, Submission,
+};
+
+/// How many jobs that do not fit are passed over in search of one that does.
+const BACKFILL_DEPTH: usize = 100;
+
+pub(crate) struct Ledger {
+    pub(super) now: SystemTime,
+    slots: Slots,
+    queues: Vec<Queue>,
+    groups: BTreeMap<u64, Group>,
+    /// Groups with a task that waits for resources alone.
+    ready: BTreeSet<u64>,
+    dependents: HashMap<JobId, Vec<u64>>,
+    /// Jobs and arrays whose dependents have yet to be looked at.
+    news: Vec<JobId>,
+}
+
+/// One submission.
+struct Group {
+    submission: Arc<Submission>,
+    queue: Option<String>,
+    submitted: SystemTime,
+    /// In order of index.
+    tasks: Vec<Task>,
+    pending: BTreeSet<usize>,
+    running: u32,
+    unfinished: usize,
+    awaits_time: bool,
+    awaits_jobs: bool,
+}
+
+struct Task {
+    index: Option<u32>,
+    state: JobState,
+    attempt: u32,
+    started: Option<SystemTime>,
+    ended: Option<SystemTime>,
+    exit: Exit,
+    grants: Vec<Grant>,
+    orders: Option<mpsc::UnboundedSender<Order>>,
+    /// What it becomes once its processes have gone.
+    fate: Option<JobState>,
+}
+
+fn id_of(number: u64, task: &Task) -> JobId {
+    task.index.map_or(JobId::new(number), |index| JobId::new(number).task(index))
+}
+
+impl Ledger {
+    pub(super) fn new(nodes: Vec<Node>, queues: Vec<Queue>) -> Self {
+        let (slots, now) = (Slots::new(nodes), SystemTime::UNIX_EPOCH);
+        Self {
+            now,
+            slots,
+            queues,
+            groups: BTreeMap::new(),
+            ready: BTreeSet::new(),
+            dependents: HashMap::new(),
+            news: Vec::new(),
+        }
+    }
+
+    pub(crate) fn nodes(&self) -> Vec<Node> {
+        self.slots.snapshot()
+    }
+
+    pub(crate) fn queues(&self) -> Vec<Queue> {
+        self.queues.clone()
+    }
+
+    /// The places, in its group, of the tasks that an id means.
+    fn find(&self, id: &JobId) -> Option<std::ops::Range<usize>> {
+        let tasks = &self.groups.get(&id.number()).filter(|_| id.cluster().is_none())?.tasks;
+        match id.index() {
+            None => Some(0..tasks.len()),
+            index => tasks.binary_search_by_key(&index, |task| task.index).ok().map(|at| at..at + 1),
+        }
+    }
+
+    pub(super) fn add(&mut self, number: u64, submission: Arc<Submission>) -> Result<JobId> {
+        let spec = submission.spec();
+        let refuse = |field, cause: &str| Err(Error::new(ErrorKind::Rejected, cause).with_field(field));
+        let queue = spec
+            .queue
+            .clone()
+            .or_else(|| Some(self.queues.iter().find(|queue| queue.is_default)?.name.clone()));
+        let is_known =
+            |name: &str| self.queues.is_empty() || self.queues.iter().any(|queue| queue.name == name);
+        if !queue.iter().flat_map(|names| names.split(',')).all(is_known) {
+            return refuse("queue", "there is no such queue");
+        }
+        if self.slots.place(&submission, queue.as_deref(), true).is_none() {
+            return Err(Error::new(ErrorKind::Unsatisfiable, "no node has what the job asks for"));
+        }
+        if spec.dependencies.iter().any(|dependency| self.find(&dependency.job).is_none()) {
+            return refuse("dependencies", "there is no such job");
+        }
+        let indices = spec
+            .array
+            .as_ref()
+            .map_or_else(|| vec![None], |array| array.indices().into_iter().map(Some).collect());
+        let state = if spec.hold { JobState::Held } else { JobState::Pending };
+        let task = |index| Task {
+            index,
+            state,
+            attempt: 0,
+            started: None,
+            ended: None,
+            exit: Exit::default(),
+            grants: Vec::new(),
+            orders: None,
+            fate: None,
+        };
+        spec.dependencies
+            .iter()
+            .for_each(|dependency| self.dependents.entry(dependency.job.clone()).or_default().push(number));
+        let group = Group {
+            queue,
+            submitted: self.now,
+            pending: (0..indices.len()).filter(|_| !spec.hold).collect(),
+            running: 0,
+            unfinished: indices.len(),
+            tasks: indices.into_iter().map(task).collect(),
+            awaits_time: spec.start_time.is_some_and(|time| time > self.now),
+            awaits_jobs: true,
+            submission: submission.clone(),
+        };
+        self.groups.insert(number, group);
+        self.check_dependencies(number);
+        Ok(JobId::new(number))
+    }
+
+    pub(super) fn start_time_has_come(&mut self, number: u64) {
+        self.groups.entry(number).and_modify(|group| group.awaits_time = false);
+        self.review(number);
+    }
+
+    fn review(&mut self, number: u64) {
+        let Some(group) = self.groups.get(&number) else { return };
+        let throttle =
+            group.submission.spec().array.as_ref().and_then(|array| array.throttle()).unwrap_or(u32::MAX);
+        if group.awaits_time || group.awaits_jobs || group.pending.is_empty() || group.running >= throttle {
+            self.ready.remove(&number);
+        } else {
+            self.ready.insert(number);
+        }
+    }
+
+    fn check_dependencies(&mut self, number: u64) {
+        let Some(group) = self.groups.get(&number).filter(|group| group.awaits_jobs) else { return };
+        let states = |id: &JobId| {
+            self.find(id)
+                .into_iter()
+                .flatten()
+                .map(|at| self.groups[&id.number()].tasks[at].state)
+                .collect::<Vec<_>>()
+        };
+        let dependencies = group.submission.spec().dependencies.iter();
+        let verdicts: Vec<_> =
+            dependencies.map(|dependency| dependency.condition.is_met(states(&dependency.job))).collect();
+        let is_doomed = verdicts.contains(&Some(false));
+        for at in (0..group.tasks.len()).filter(|_| is_doomed) {
+            self.end_waiting(number, at, Some("DependencyNeverSatisfied"));
+        }
+        self.groups
+            .entry(number)
+            .and_modify(|group| group.awaits_jobs = !is_doomed && verdicts.contains(&None));
+        self.review(number);
+    }
+
+    /// The one place where a task's state changes.
+    fn set(&mut self, number: u64, at: usize, state: JobState) {
+        let Some(group) = self.groups.get_mut(&number) else { return };
+        let task = &mut group.tasks[at];
+        let old = std::mem::replace(&mut task.state, state);
+        task.ended = state.is_final().then_some(self.now);
+        group.running =
+            group.running + u32::from(state == JobState::Running) - u32::from(old == JobState::Running);
+        group.unfinished = group.unfinished + usize::from(old.is_final()) - usize::from(state.is_final());
+        let _ = if state == JobState::Pending { group.pending.insert(at) } else { group.pending.remove(&at) };
+        let id = id_of(number, task);
+        // Going through a whole array at each change to a task would take quadratic time.
+        let has_gone_wrong = state.is_final() && state != JobState::Completed;
+        let is_news_of_the_array = group.unfinished == 0
+            || has_gone_wrong
+            || (state == JobState::Running && group.pending.is_empty());
+        self.news.extend(
+            [is_news_of_the_array.then(|| id.whole()), Some(id)]
+                .into_iter()
+                .flatten()
+                .filter(|id| self.dependents.contains_key(id)),
+        );
+        self.review(number);
+    }
+
+    fn task(&mut self, number: u64, at: usize) -> Option<&mut Task> {
+        self.groups.get_mut(&number)?.tasks.get_mut(at)
+    }
+
+    fn end_waiting(&mut self, number: u64, at: usize, reason: Option<&str>) {
+        if let Some(task) =
+            self.task(number, at).filter(|task| matches!(task.state, JobState::Pending | JobState::Held))
+        {
+            task.exit.reason = reason.map(Into::into);
+            self.set(number, at, JobState::Cancelled);
+        }
+    }
+
+    pub(super) fn start_what_fits(&mut self) -> Vec<(Launch, mpsc::UnboundedReceiver<Order>)> {
+        let mut launches = Vec::new();
+        let (mut from, mut passed_over) = (0, 0);
+        loop {
+            while let Some(id) = self.news.pop() {
+                self.dependents
+                    .get(&id)
+                    .cloned()
+                    .into_iter()
+                    .flatten()
+                    .for_each(|number| self.check_dependencies(number));
+                (from, passed_over) = (0, 0);
+            }
+            let next = self
+                .ready
+                .range(from..)
+                .next()
+                .filter(|_| passed_over < BACKFILL_DEPTH && self.slots.has_a_free_cpu());
+            let Some(&number) = next else { return launches };
+            match self.start(number) {
+                Some(launch) => launches.push(launch),
+                None => (from, passed_over) = (number + 1, passed_over + 1),
+            }
+        }
+    }
+
+    fn start(&mut self, number: u64) -> Option<(Launch, mpsc::UnboundedReceiver<Order>)> {
+        let group = self.groups.get_mut(&number)?;
+        let grants = self.slots.place(&group.submission, group.queue.as_deref(), false)?;
+        let at = *group.pending.first()?;
+        self.slots.take(&grants);
+        let task = &mut group.tasks[at];
+        let gpus = grants.iter().take(1).flat_map(|grant| &grant.gpus).map(|gpu| (gpu.0, gpu.1)).collect();
+        let launch = Launch {
+            id: id_of(number, task),
+            submission: group.submission.clone(),
+            attempt: task.attempt,
+            gpus,
+        };
+        let (orders, received) = mpsc::unbounded_channel();
+        (task.grants, task.orders, task.started) = (grants, Some(orders), Some(self.now));
+        task.grants.shrink_to_fit();
+        self.set(number, at, JobState::Running);
+        Some((launch, received))
+    }
+
+    /// Ends the running tasks that an id means. With `Pending` as their fate, they are requeued.
+    pub(crate) fn stop(&mut self, id: &JobId, fate: JobState) {
+        for at in self.find(id).into_iter().flatten() {
+            let Some(task) = self.task(id.number(), at) else { continue };
+            if let Some(orders) = &task.orders {
+                let _ = orders.send(Order::Stop(if fate == JobState::NodeFailure {
+                    Signal::Kill
+                } else {
+                    Signal::Term
+                }));
+                task.fate = task.fate.filter(|_| fate != JobState::Cancelled).or(Some(fate));
+            }
+        }
+    }
+
+    pub(super) fn finish(&mut self, id: &JobId, exit: Exit) {
+        let (number, Some(at)) = (id.number(), self.find(id).map(|places| places.start)) else { return };
+        let Some(group) = self.groups.get_mut(&number) else { return };
+        let task = &mut group.tasks[at];
+        self.slots.give_back(&task.grants);
+        let by_code = if exit.code == Some(0) { JobState::Completed } else { JobState::Failed };
+        let state = task.fate.take().or(exit.verdict).unwrap_or(by_code);
+        (task.exit, task.orders) = (exit, None);
+        let may_run_again = matches!(state, JobState::Preempted | JobState::NodeFailure)
+            && group.submission.spec().requeue != Some(false);
+        if may_run_again || state == JobState::Pending {
+            self.requeue(number, at)
+        } else {
+            self.set(number, at, state)
+        }
+    }
+
+    fn requeue(&mut self, number: u64, at: usize) {
+        if let Some(task) = self.task(number, at) {
+            (task.attempt, task.started, task.exit, task.grants) =
+                (task.attempt + 1, None, Exit::default(), Vec::new());
+            self.set(number, at, JobState::Pending);
+        }
+    }
+
+    pub(super) fn control(&mut self, action: Action, id: &JobId) -> Result<()> {
+        let number = id.number();
+        let places = self.find(id).ok_or_else(|| Error::new(ErrorKind::NotFound, "there is no such job"))?;
+        let states: Vec<_> = places.map(|at| (at, self.groups[&number].tasks[at].state)).collect();
+        if action != Action::Requeue && states.iter().all(|(_, state)| state.is_final()) {
+            return Err(Error::new(ErrorKind::AlreadyEnded, "it has ended"));
+        }
+        let is_running = states.iter().any(|(_, state)| *state == JobState::Running);
+        match action {
+            Action::Cancel => self.stop(id, JobState::Cancelled),
+            Action::Requeue if self.groups[&number].submission.spec().requeue == Some(false) => {
+                return Err(Error::new(ErrorKind::Rejected, "it was submitted with `requeue(false)`"));
+            }
+            Action::Requeue => self.stop(id, JobState::Pending),
+            Action::Signal(_) if !is_running => {
+                return Err(Error::new(ErrorKind::Rejected, "it is not running"));
+            }
+            _ => {}
+        }
+        for (at, state) in states {
+            match (action, state) {
+                (Action::Cancel, _) => self.end_waiting(number, at, None),
+                (Action::Hold, JobState::Pending) => self.set(number, at, JobState::Held),
+                (Action::Release, JobState::Held) => self.set(number, at, JobState::Pending),
+                (Action::Requeue, state) if state.is_final() => self.requeue(number, at),
+                (Action::Signal(signal), _) => {
+                    let order =
+                        if signal == Signal::Kill { Order::Stop(signal) } else { Order::Tell(signal) };
+                    self.task(number, at)
+                        .and_then(|task| task.orders.as_ref())
+                        .into_iter()
+                        .for_each(|orders| _ = orders.send(order));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The jobs that a query asks for, of those whose time of ending passes a test.
+    pub(crate) fn records(
+        &self,
+        query: &JobQuery,
+        is_shown: impl Fn(Option<SystemTime>) -> bool,
+    ) -> Vec<JobRecord> {
+        let ids: Vec<JobId> = match &query.ids {
+            Some(ids) => {
+                ids.iter().filter(|id| id.index().is_none() || !ids.contains(&id.whole())).cloned().collect()
+            }
+            None => self.groups.keys().map(|number| JobId::new(*number)).collect(),
+        };
+        let tasks = ids.iter().flat_map(|id| self.find(id).into_iter().flatten().map(|at| (id.number(), at)));
+        let tasks = tasks
+            .map(|(number, at)| (number, &self.groups[&number], at))
+            .filter(|(_, group, at)| is_shown(group.tasks[*at].ended));
+        let record = |(number, group, at): (u64, &Group, usize)| match query.state_only {
+            true => JobRecord::new(id_of(number, &group.tasks[at]), group.tasks[at].state),
+            false => self.record(number, group, &group.tasks[at]),
+        };
+        tasks.map(record).collect()
+    }
+
+    fn record(&self, number: u64, group: &Group, task: &Task) -> JobRecord {
+        let (id, submission) = (id_of(number, task), &group.submission);
+        let reason = match task.state {
+            JobState::Held => Some("JobHeldUser"),
+            JobState::Pending if group.awaits_jobs => Some("Dependency"),
+            JobState::Pending if group.awaits_time => Some("BeginTime"),
+            JobState::Pending if !self.ready.contains(&number) => Some("JobArrayTaskLimit"),
+            JobState::Pending => Some("Resources"),
+            _ => task.exit.reason.as_deref(),
+        };
+        JobRecord {
+            reason: reason.map(Into::into),
+            exit_code: task.exit.code,
+            signal: task.exit.signal,
+            attempt: task.attempt,
+            name: Some(submission.spec().display_name().to_owned()),
+            queue: group.queue.clone(),
+            comment: submission.comment().map(Into::into),
+            submitted: Some(group.submitted),
+            started: task.started,
+            ended: task.ended,
+            nodes: task.grants.iter().map(|grant| self.slots.nodes[grant.node].name.clone()).collect(),
+            gpus: self.slots.gpus_of(&task.grants),
+            stdout: Some(submission.streams().stdout.for_job(&id)),
+            stderr: submission.streams().stderr.as_ref().map(|path| path.for_job(&id)),
+            ..JobRecord::new(id, task.state)
+        }
+        .without_placeholders()
+    }
+}
+
+#[cfg(feature = "testing")]
+impl Ledger {
+    pub(crate) fn unfinished(&self) -> usize {
+        self.groups.values().map(|group| group.unfinished).sum()
+    }
+
+    pub(crate) fn spec(&self, id: &JobId) -> Option<crate::JobSpec> {
+        Some(self.groups.get(&id.number())?.submission.task_spec(id.index()))
+    }
+
+    /// The running jobs, with the names of their nodes.
+    pub(crate) fn running(&self) -> Vec<(JobId, Vec<&str>)> {
+        let tasks = self
+            .groups
+            .iter()
+            .filter(|(_, group)| group.running > 0)
+            .flat_map(|(number, group)| group.tasks.iter().map(|task| (*number, task)));
+        let nodes = |task: &Task| {
+            task.grants.iter().map(|grant| self.slots.nodes[grant.node].name.as_str()).collect()
+        };
+        tasks
+            .filter(|(_, task)| task.state == JobState::Running)
+            .map(|(number, task)| (id_of(number, task), nodes(task)))
+            .collect()
+    }
+
+    pub(crate) fn set_node_state(&mut self, name: &str, state: crate::NodeState) {
+        self.slots.nodes.iter_mut().filter(|node| node.name == name).for_each(|node| node.state = state);
+    }
+}

@@ -1,0 +1,75 @@
+//! Job and GPU types, the [`Scheduler`] trait and the [`Client`] that every backend shares.
+//!
+//! ```
+//! use hpc_core::prelude::*;
+//!
+//! # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+//! let client = Client::new(Local::new());
+//! let job = client.submit(JobSpec::shell("exit 3").stdout("/dev/null")).await?;
+//! let outcome = job.wait().await?;
+//! assert_eq!((outcome.state(), outcome.exit_code()), (JobState::Failed, Some(3)));
+//! # Ok(()) }
+//! ```
+//!
+//! For a cluster, depend on `hpc-slurm` or `hpc-lsf`, which re-export all of this.
+
+mod client;
+mod error;
+mod files;
+mod format;
+mod gpu;
+pub mod hostlist;
+mod id;
+mod inprocess;
+mod inventory;
+mod local;
+mod log_path;
+pub mod profile;
+mod record;
+pub mod runner;
+mod scheduler;
+pub mod script;
+pub mod shell;
+mod signal;
+mod spec;
+mod state;
+mod submission;
+mod tag;
+#[cfg(feature = "testing")]
+pub mod testing;
+pub mod text;
+pub mod units;
+
+pub use async_trait::async_trait;
+pub use client::{Client, Event, Events, Job, JobRef, Log, LogFollower};
+pub use error::{Error, ErrorKind, Result};
+pub use gpu::{ComputeCapability, GpuMode, GpuOption, GpuPlan, GpuRequest, GpuScope, GpuUnit, GpuVendor};
+pub use id::JobId;
+pub use inventory::{Node, NodeGpus, NodeState, Queue, Shares};
+pub use local::{Local, LocalGpu};
+pub use log_path::{LogPath, PathPart, Streams};
+pub use profile::Profile;
+pub use record::{AllocatedGpus, JobRecord, JobState, Outcome};
+pub use scheduler::{Accepted, Action, Capabilities, Control, JobQuery, Listing, Preview, Scheduler};
+pub use signal::Signal;
+pub use spec::{
+    Array, Condition, Dependency, EnvValue, Family, HostMemory, JobSpec, Launcher, Layout, Native, Program,
+    Warning,
+};
+pub use submission::Submission;
+pub use tag::Tag;
+pub use units::Memory;
+
+/// What most programs need. It leaves `Result` and `Error` alone.
+pub mod prelude {
+    pub use crate::{
+        Array, Client, Condition, ErrorKind, Event, GpuMode, GpuRequest, GpuVendor, Job, JobId, JobRef,
+        JobSpec, JobState, Launcher, Local, LocalGpu, Log, Memory, Native, Outcome, Profile, Scheduler,
+        Signal, runner::Ssh,
+    };
+}
+
+/// Nothing here panics while it holds a lock, and what a lock guards is whole between statements.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,87 @@
+use std::path::{Path, PathBuf};
+
+use crate::{JobId, Result, spec::validate::path_text};
+
+/// The absolute path of a job's input or output, with places for the job's number and array index.
+///
+/// In a spec, `{id}` is the job's id. In an array that is the task's own, such as `41_3`, unless the path
+/// has `{index}` too, and then it is `41`. Either way no two tasks share a file.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub struct LogPath(Vec<PathPart>);
+
+/// A piece of a [`LogPath`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PathPart {
+    /// Literal text.
+    Text(String),
+    /// The job's number, which an array's tasks share.
+    Number,
+    /// The array index.
+    Index,
+}
+
+impl LogPath {
+    /// Placeholders count in `pattern` alone: the working directory is literal.
+    pub(crate) fn new(field: &str, pattern: &Path, workdir: &str, is_array: bool) -> Result<Self> {
+        let mut rest = path_text(field, pattern)?;
+        let needs_index = is_array && !rest.contains("{index}");
+        let mut parts = Vec::new();
+        let mut text = if rest.starts_with('/') {
+            String::new()
+        } else {
+            workdir.trim_end_matches('/').to_owned() + "/"
+        };
+        while let Some((before, after)) = rest.split_once('{') {
+            text.push_str(before);
+            rest = after;
+            if let Some(after) = rest.strip_prefix("id}") {
+                parts.extend([PathPart::Text(std::mem::take(&mut text)), PathPart::Number]);
+                if needs_index {
+                    parts.extend([PathPart::Text("_".into()), PathPart::Index]);
+                }
+                rest = after;
+            } else if let Some(after) = rest.strip_prefix("index}") {
+                parts.extend([PathPart::Text(std::mem::take(&mut text)), PathPart::Index]);
+                rest = after;
+            } else {
+                text.push('{');
+            }
+        }
+        parts.push(PathPart::Text(text + rest));
+        Ok(Self(parts))
+    }
+
+    /// Its pieces, in order.
+    pub fn parts(&self) -> &[PathPart] {
+        &self.0
+    }
+
+    /// The path in another notation: text goes through `escape`, and the places become `number` and `index`.
+    pub fn render(&self, escape: impl Fn(&str) -> String, number: &str, index: &str) -> String {
+        let parts = self.0.iter().map(|part| match part {
+            PathPart::Text(text) if text.is_empty() => String::new(),
+            PathPart::Text(text) => escape(text),
+            PathPart::Number => number.to_owned(),
+            PathPart::Index => index.to_owned(),
+        });
+        parts.collect()
+    }
+
+    /// The file of this job or task.
+    pub fn for_job(&self, id: &JobId) -> PathBuf {
+        self.render(str::to_owned, &id.number().to_string(), &id.index().unwrap_or(0).to_string()).into()
+    }
+}
+
+/// Where a job's standard streams are.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct Streams {
+    /// Standard input. `None` is empty.
+    pub stdin: Option<LogPath>,
+    /// Standard output.
+    pub stdout: LogPath,
+    /// Standard error. `None` joins standard output.
+    pub stderr: Option<LogPath>,
+}

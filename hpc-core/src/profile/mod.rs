@@ -1,0 +1,133 @@
+//! Site profiles: what the SDK cannot find out by asking a cluster. Every key is optional.
+
+mod limits;
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub use limits::Limits;
+
+use crate::{Error, ErrorKind, Result, format::Format, text};
+
+/// Settings for one site.
+///
+/// ```
+/// use hpc_core::Profile;
+///
+/// let profile: Profile = "account = \"physics\"\n[limits]\nmax_queued = 100".parse()?;
+/// assert_eq!(profile.limits.max_queued, Some(100));
+/// assert!("acount = \"physics\"".parse::<Profile>().unwrap_err().to_string().contains("line 1"));
+/// # Ok::<(), hpc_core::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Profile {
+    format: Format,
+    /// The backend that `hpc_sdk::connect` uses: `slurm`, `slurm-rest`, `lsf` or `local`.
+    pub scheduler: Option<String>,
+    /// The host on which the scheduler's commands are run.
+    pub ssh: Option<String>,
+    /// The folder that holds the scheduler's commands.
+    pub commands: Option<String>,
+    /// The address of slurmrestd.
+    pub url: Option<String>,
+    /// The queue of jobs that name none.
+    pub queue: Option<String>,
+    /// The account of jobs that name none.
+    pub account: Option<String>,
+    /// Marks this client's jobs, so that they can be listed and cancelled together from any process.
+    pub label: Option<String>,
+    /// Where a submission's tag goes.
+    pub tag: TagPlace,
+    /// Whether there is a state folder. Without one there are no receipts, and keys last as long as the client.
+    pub keeps_state: bool,
+    /// The state folder on this host. By default `$XDG_STATE_HOME/hpc`, else `~/.local/state/hpc`.
+    pub state_folder: Option<PathBuf>,
+    /// Whether jobs leave receipts.
+    pub receipts: bool,
+    /// Where on the cluster they leave them. By default, in the state folder there.
+    pub receipts_folder: Option<PathBuf>,
+    /// Limits on load and on waiting.
+    pub limits: Limits,
+}
+
+impl Default for Profile {
+    fn default() -> Self {
+        Self {
+            format: Format,
+            scheduler: None,
+            ssh: None,
+            commands: None,
+            url: None,
+            queue: None,
+            account: None,
+            label: None,
+            tag: TagPlace::Comment,
+            keeps_state: true,
+            state_folder: None,
+            receipts: true,
+            receipts_folder: None,
+            limits: Limits::default(),
+        }
+    }
+}
+
+/// Where a submission's [`Tag`](crate::Tag) goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum TagPlace {
+    /// In Slurm's comment or LSF's job description.
+    Comment,
+    /// After the job's name, for sites that use the comment themselves.
+    Name,
+}
+
+impl Profile {
+    const MAX_BYTES: u64 = 1 << 20;
+
+    /// Reads a TOML file of up to 1 MiB.
+    pub async fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let text = text::read_file(path.as_ref(), Self::MAX_BYTES).await?;
+        text.parse().map_err(|error: Error| error.during(format!("read {}", path.as_ref().display())))
+    }
+
+    /// Sets the label: up to 64 letters, digits and `_.-`.
+    pub fn label(self, label: impl Into<String>) -> Self {
+        Self { label: Some(label.into()), ..self }
+    }
+
+    /// Sets the state folder.
+    pub fn state_folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { state_folder: Some(folder.into()), ..self }
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        if let Some(label) = self.label.as_deref().filter(|label| !crate::tag::is_label(label)) {
+            let error =
+                Error::new(ErrorKind::Config, format!("{label:?} cannot be a label")).with_field("label");
+            return Err(error.with_hint("use up to 64 letters, digits and _.-"));
+        }
+        self.limits.validate()
+    }
+}
+
+impl std::str::FromStr for Profile {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text::clean(text);
+        let profile: Self = toml::from_str(&text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            let number = before.matches('\n').count();
+            Error::new(ErrorKind::Config, format!("line {}: {}", number + 1, error.message()))
+                .with_reply(text.lines().nth(number).unwrap_or_default())
+                .with_hint(
+                    "a profile is TOML with lower-case keys and plain quotes; `hpc profile` drafts one",
+                )
+        })?;
+        profile.validate().map(|()| profile)
+    }
+}

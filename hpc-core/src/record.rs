@@ -1,0 +1,272 @@
+use std::{
+    fmt,
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{JobId, Memory};
+
+/// Where a job is in its life. A requeue takes a job back to [`Pending`](Self::Pending).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum JobState {
+    /// Waiting for resources, a start time or a dependency.
+    Pending,
+    /// Waiting for someone to release it.
+    Held,
+    /// Running, or being set up or cleaned up.
+    Running,
+    /// Stopped for now, with its processes kept.
+    Suspended,
+    /// Ended with exit code 0.
+    Completed,
+    /// Ended with another code or a signal, or could not be launched.
+    Failed,
+    /// Cancelled, by a person or because a dependency can never be met.
+    Cancelled,
+    /// Stopped at its time limit.
+    Timeout,
+    /// Stopped at its memory limit.
+    OutOfMemory,
+    /// Stopped to make room for another job, and not requeued.
+    Preempted,
+    /// Its node failed, and it was not requeued.
+    NodeFailure,
+    /// Gone from the scheduler, with no evidence of how it ended.
+    Lost,
+    /// The scheduler cannot tell, or used a word that we do not know. The job has not ended.
+    Unknown,
+}
+
+impl JobState {
+    /// Whether the job has ended.
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Pending | Self::Held | Self::Running | Self::Suspended | Self::Unknown)
+    }
+
+    /// The name in JSON and in tables, such as `out_of_memory`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Held => "held",
+            Self::Running => "running",
+            Self::Suspended => "suspended",
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+            Self::Timeout => "timeout",
+            Self::OutOfMemory => "out_of_memory",
+            Self::Preempted => "preempted",
+            Self::NodeFailure => "node_failure",
+            Self::Lost => "lost",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+impl fmt::Display for JobState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// GPUs of one card that a job was given, over all its nodes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct AllocatedGpus {
+    /// The scheduler's name for the card, where it records one.
+    pub card: Option<String>,
+    /// How many.
+    pub count: u32,
+}
+
+impl AllocatedGpus {
+    /// This many GPUs of this card.
+    pub fn new(card: Option<String>, count: u32) -> Self {
+        Self { card, count }
+    }
+}
+
+/// What is known about one job or array task. What the scheduler did not say is `None` or empty.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct JobRecord {
+    /// The job or task.
+    pub id: JobId,
+    /// Its state.
+    pub state: JobState,
+    /// Why it waits or how it ended, in the scheduler's words. For an unknown state, the scheduler's word.
+    pub reason: Option<String>,
+    /// The code that the program exited with. One that died of signal N alone shows as 128 + N.
+    pub exit_code: Option<i32>,
+    /// The signal that the scheduler saw end the job.
+    pub signal: Option<i32>,
+    /// How many times it has been requeued.
+    pub attempt: u32,
+    /// The job's name.
+    pub name: Option<String>,
+    /// Its owner.
+    pub user: Option<String>,
+    /// Its queue or partition.
+    pub queue: Option<String>,
+    /// Slurm's comment or LSF's job description.
+    pub comment: Option<String>,
+    /// When it was submitted. Slurm moves this to the latest requeue.
+    pub submitted: Option<SystemTime>,
+    /// When it started or, while it is pending, when the scheduler expects it to.
+    pub started: Option<SystemTime>,
+    /// When it ended.
+    pub ended: Option<SystemTime>,
+    /// The nodes it was given.
+    pub nodes: Vec<String>,
+    /// The GPUs it was given.
+    pub gpus: Vec<AllocatedGpus>,
+    /// User and system time over all its processes.
+    pub cpu_time: Option<Duration>,
+    /// The most host memory that one of its tasks used.
+    pub peak_memory: Option<Memory>,
+    /// The file that holds its standard output.
+    pub stdout: Option<PathBuf>,
+    /// The file that holds its standard error.
+    pub stderr: Option<PathBuf>,
+}
+
+impl JobRecord {
+    /// A record with nothing but a state.
+    pub fn new(id: JobId, state: JobState) -> Self {
+        Self {
+            id,
+            state,
+            reason: None,
+            exit_code: None,
+            signal: None,
+            attempt: 0,
+            name: None,
+            user: None,
+            queue: None,
+            comment: None,
+            submitted: None,
+            started: None,
+            ended: None,
+            nodes: Vec::new(),
+            gpus: Vec::new(),
+            cpu_time: None,
+            peak_memory: None,
+            stdout: None,
+            stderr: None,
+        }
+    }
+
+    /// Sets the exit code.
+    pub fn with_exit_code(self, code: i32) -> Self {
+        Self { exit_code: Some(code), ..self }
+    }
+
+    /// Sets the reason.
+    pub fn with_reason(self, reason: impl Into<String>) -> Self {
+        Self { reason: Some(reason.into()), ..self }
+    }
+
+    /// Slurm lists a submission that it refused as infeasible, although that never became a job.
+    pub(crate) fn was_refused(&self) -> bool {
+        self.state == JobState::Failed
+            && self.nodes.is_empty()
+            && self.reason.as_deref() == Some("BadConstraints")
+    }
+
+    /// Fills in what this record lacks from another of the same job.
+    pub(crate) fn or(mut self, other: &Self) -> Self {
+        self.cpu_time = self.cpu_time.or(other.cpu_time);
+        self.peak_memory = self.peak_memory.or(other.peak_memory);
+        if self.gpus.is_empty() && !self.nodes.is_empty() {
+            self.gpus.clone_from(&other.gpus);
+        }
+        self
+    }
+
+    /// Drops what schedulers fill in before it is true: the exit code of a job that is still running,
+    /// its forecast end, and the code 0 of one that never exited. Backends call this last.
+    pub fn without_placeholders(mut self) -> Self {
+        self.signal = self.signal.filter(|signal| *signal != 0);
+        if !self.state.is_final() {
+            (self.exit_code, self.signal, self.ended) = (None, None, None);
+        } else if self.state == JobState::Completed {
+            self.exit_code = self.exit_code.or(Some(0));
+        } else if self.exit_code == Some(0) {
+            self.exit_code = None;
+        }
+        if matches!(self.state, JobState::Pending | JobState::Held) {
+            (self.nodes, self.gpus) = (Vec::new(), Vec::new());
+        } else if self.state.is_final() && self.nodes.is_empty() {
+            (self.started, self.gpus) = (None, Vec::new());
+        }
+        self
+    }
+}
+
+/// How a job ended. The state is the scheduler's verdict, and outranks the exit code.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Outcome(pub(crate) Arc<JobRecord>);
+
+impl Outcome {
+    /// The outcome that this record tells of.
+    pub fn new(record: JobRecord) -> Self {
+        Self(Arc::new(record))
+    }
+
+    /// The job or task.
+    pub fn id(&self) -> &JobId {
+        &self.0.id
+    }
+
+    /// The final state.
+    pub fn state(&self) -> JobState {
+        self.0.state
+    }
+
+    /// Whether the state is [`JobState::Completed`].
+    pub fn is_success(&self) -> bool {
+        self.0.state == JobState::Completed
+    }
+
+    /// The code that the program exited with. See [`JobRecord::exit_code`].
+    pub fn exit_code(&self) -> Option<i32> {
+        self.0.exit_code
+    }
+
+    /// The signal that the scheduler saw end the job.
+    pub fn signal(&self) -> Option<i32> {
+        self.0.signal
+    }
+
+    /// Times, nodes, GPUs and the rest.
+    pub fn record(&self) -> &JobRecord {
+        &self.0
+    }
+
+    /// The status a shell would give: 0 for a success alone, else the code, 128 + the signal, or 1.
+    pub fn shell_status(&self) -> u8 {
+        let code = self.exit_code().or(self.signal().map(|signal| signal.saturating_add(128)));
+        match code.and_then(|code| u8::try_from(code).ok()) {
+            _ if self.is_success() => 0,
+            Some(code @ 1..) => code,
+            _ => 1,
+        }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.state())?;
+        match (self.exit_code(), self.signal()) {
+            (Some(code @ 1..), _) => write!(f, " (exit code {code})"),
+            (_, Some(signal)) => write!(f, " (signal {signal})"),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! The trait that a backend implements, with its requests and replies.
+
+use std::{
+    collections::BTreeSet,
+    fmt,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use async_trait::async_trait;
+
+use crate::{Family, JobId, JobRecord, Node, Queue, Result, Signal, Submission, runner::CommandRunner};
+
+/// A batch scheduler. Programs use it through a [`Client`](crate::Client).
+///
+/// A backend only translates. Each call is one attempt with a deadline, and never sleeps, retries or
+/// polls. An empty list of ids makes no call. Dropping a future abandons the attempt, which may still
+/// take effect.
+#[cfg_attr(feature = "testing", mockall::automock)]
+#[async_trait]
+pub trait Scheduler: Send + Sync + 'static {
+    /// What this cluster is and what it can do. Where its commands are not installed, the usual values,
+    /// so that a preview still works.
+    async fn capabilities(&self) -> Result<Capabilities>;
+
+    /// What [`submit`](Self::submit) would send, without the values of variables.
+    async fn preview(&self, submission: &Submission) -> Result<Preview>;
+
+    /// Queues one job or one array.
+    async fn submit(&self, submission: &Submission) -> Result<Accepted>;
+
+    /// Jobs in the live queue, with those that ended lately, a record for each array task.
+    async fn jobs(&self, query: &JobQuery) -> Result<Listing>;
+
+    /// Jobs in the accounting records, oldest first where an id has several. A cluster that keeps none gives
+    /// [`ErrorKind::Unsupported`](crate::ErrorKind::Unsupported).
+    async fn history(&self, query: &JobQuery) -> Result<Listing>;
+
+    /// Acts on jobs, and gives a result for each id, in order.
+    async fn control(&self, request: &Control) -> Result<Vec<Result<()>>>;
+
+    /// The cluster's nodes.
+    async fn nodes(&self) -> Result<Vec<Node>>;
+
+    /// The cluster's queues.
+    async fn queues(&self) -> Result<Vec<Queue>>;
+}
+
+/// What a cluster is and what it can do.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// The kind of scheduler.
+    pub family: Family,
+    /// The cluster's name.
+    pub cluster: String,
+    /// The scheduler's version.
+    pub version: Option<String>,
+    /// Whom the scheduler takes the caller for, where that may not be the local user.
+    pub user: Option<String>,
+    /// The most tasks in an array, where it can be read.
+    pub max_array_tasks: Option<u32>,
+    /// How long an ended job stays in the live queue, at least.
+    pub keeps_ended_jobs: Duration,
+    /// How long the scheduler's own commands wait for an answer.
+    pub message_timeout: Duration,
+    /// Runs commands where the cluster's files are. `None` where this host has them.
+    pub remote: Option<Arc<dyn CommandRunner>>,
+    /// Tells of each change, for a scheduler in this process. Such a one is polled with no load budget.
+    pub changes: Option<tokio::sync::watch::Receiver<()>>,
+}
+
+impl Capabilities {
+    /// A cluster whose files this host has.
+    pub fn new(family: Family, cluster: impl Into<String>) -> Self {
+        Self {
+            family,
+            cluster: cluster.into(),
+            version: None,
+            user: None,
+            max_array_tasks: None,
+            keeps_ended_jobs: Duration::ZERO,
+            message_timeout: Duration::from_secs(10),
+            remote: None,
+            changes: None,
+        }
+    }
+}
+
+/// What would be sent for a job. `Display` shows the request and then the script.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Preview {
+    /// The command line, or the HTTP request.
+    pub request: String,
+    /// The job script.
+    pub script: String,
+    /// Choices that were made for the caller, such as the card.
+    pub notes: Vec<String>,
+}
+
+impl Preview {
+    /// A preview with no notes.
+    pub fn new(request: impl Into<String>, script: impl Into<String>) -> Self {
+        Self { request: request.into(), script: script.into(), notes: Vec::new() }
+    }
+}
+
+impl fmt::Display for Preview {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.notes.iter().try_for_each(|note| writeln!(f, "# {note}"))?;
+        write!(f, "{}\n{}", self.request, self.script)
+    }
+}
+
+/// A scheduler's answer to a submission.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Accepted {
+    /// The job or array.
+    pub id: JobId,
+    /// What else the scheduler or the site said.
+    pub notes: Vec<String>,
+}
+
+impl Accepted {
+    /// An answer with no notes.
+    pub fn new(id: JobId) -> Self {
+        Self { id, notes: Vec::new() }
+    }
+}
+
+/// Which jobs to list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct JobQuery {
+    /// These jobs, whoever owns them, or with `None` all the caller's. An array's id means all its tasks.
+    pub ids: Option<BTreeSet<JobId>>,
+    /// Whether the id and state are enough, so that the lightest query will do. It may list a held job
+    /// as pending.
+    pub state_only: bool,
+    /// Whether the ids are known to be the caller's, which some schedulers answer more cheaply.
+    pub own: bool,
+    /// No job of interest was submitted before this.
+    pub since: Option<SystemTime>,
+    /// With no ids, the cluster to ask, where it is not the default one.
+    pub cluster: Option<String>,
+}
+
+impl JobQuery {
+    /// These jobs, in full.
+    pub fn ids<I: Into<JobId>>(ids: impl IntoIterator<Item = I>) -> Self {
+        Self {
+            ids: Some(ids.into_iter().map(Into::into).collect()),
+            state_only: false,
+            own: false,
+            since: None,
+            cluster: None,
+        }
+    }
+
+    /// All the caller's jobs, in full.
+    pub fn mine() -> Self {
+        Self { ids: None, state_only: false, own: true, since: None, cluster: None }
+    }
+
+    /// Settles for ids and states.
+    pub fn state_only(self) -> Self {
+        Self { state_only: true, ..self }
+    }
+
+    /// Leaves out jobs from before this time.
+    pub fn since(self, time: SystemTime) -> Self {
+        Self { since: Some(time), ..self }
+    }
+
+    /// Whether it asks for no job at all.
+    pub fn is_empty(&self) -> bool {
+        self.ids.as_ref().is_some_and(BTreeSet::is_empty)
+    }
+
+    /// Whether it asks for this job or task.
+    pub fn wants(&self, id: &JobId) -> bool {
+        self.ids
+            .as_ref()
+            .is_none_or(|ids| ids.contains(id) || (id.index().is_some() && ids.contains(&id.whole())))
+    }
+
+    /// Whether it asks for this job, or for any task of it.
+    pub fn wants_part_of(&self, id: &JobId) -> bool {
+        let whole = id.whole();
+        self.ids.as_ref().is_none_or(|ids| ids.range(&whole..).next().is_some_and(|next| whole.covers(next)))
+    }
+}
+
+/// The answer to a [`JobQuery`]. A job that the scheduler does not know is simply absent.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Listing {
+    /// The jobs.
+    pub records: Vec<JobRecord>,
+    /// Rows that could not be read. While there are any, absence proves nothing.
+    pub unreadable: Vec<String>,
+}
+
+impl Listing {
+    /// A listing of these jobs.
+    pub fn new(records: impl IntoIterator<Item = JobRecord>) -> Self {
+        Self { records: records.into_iter().collect(), unreadable: Vec::new() }
+    }
+
+    /// Adds another listing to this one.
+    pub fn append(&mut self, mut other: Self) {
+        if self.records.is_empty() {
+            std::mem::swap(&mut self.records, &mut other.records);
+        }
+        self.records.append(&mut other.records);
+        self.unreadable.append(&mut other.unreadable);
+    }
+}
+
+/// Something to do to jobs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// End them, with a signal that can be caught and later one that cannot.
+    Cancel,
+    /// Send the program a signal.
+    Signal(Signal),
+    /// Keep them from starting.
+    Hold,
+    /// Undo a hold.
+    Release,
+    /// Stop them and queue them again, under the same id.
+    Requeue,
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Cancel => "cancel",
+            Self::Signal(_) => "signal",
+            Self::Hold => "hold",
+            Self::Release => "release",
+            Self::Requeue => "requeue",
+        })
+    }
+}
+
+/// An [`Action`] and the jobs it is for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Control {
+    /// What to do.
+    pub action: Action,
+    /// The jobs. An array's id means all its tasks.
+    pub ids: Vec<JobId>,
+}
+
+impl Control {
+    /// This action on these jobs.
+    pub fn new<I: Into<JobId>>(action: Action, ids: impl IntoIterator<Item = I>) -> Self {
+        Self { action, ids: ids.into_iter().map(Into::into).collect() }
+    }
+}

@@ -1,0 +1,44 @@
+//! Writing text so that bash reads it as text.
+
+use std::{borrow::Cow, fmt::Write};
+
+/// Quotes one word for bash. The text must hold no NUL.
+///
+/// The result is always a single line, so it can never become an `#SBATCH` or `#BSUB` directive.
+///
+/// ```
+/// use hpc_core::shell::quote;
+///
+/// assert_eq!(quote("--epochs=3"), "--epochs=3");
+/// assert_eq!(quote("$(date)"), "'$(date)'");
+/// assert_eq!(quote("a\n#BSUB -x"), r"$'a\n#BSUB -x'");
+/// ```
+pub fn quote(text: &str) -> Cow<'_, str> {
+    if !text.is_empty() && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-+=/.,:@%".contains(&b)) {
+        return text.into();
+    }
+    if !text.bytes().any(|b| b.is_ascii_control()) {
+        return format!("'{}'", text.replace('\'', r"'\''")).into();
+    }
+    let mut quoted = String::from("$'");
+    for c in text.chars() {
+        match c {
+            '\n' => quoted.push_str(r"\n"),
+            '\'' | '\\' => quoted.extend(['\\', c]),
+            _ if c.is_ascii_control() => _ = write!(quoted, "\\{:03o}", c as u8),
+            _ => quoted.push(c),
+        }
+    }
+    (quoted + "'").into()
+}
+
+/// Quotes each word, and joins them with spaces.
+pub fn join<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> String {
+    let mut line = String::new();
+    for word in words {
+        line.push_str(&quote(word.as_ref()));
+        line.push(' ');
+    }
+    line.pop();
+    line
+}

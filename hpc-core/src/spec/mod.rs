@@ -1,0 +1,341 @@
+mod array;
+mod env;
+mod layout;
+mod parts;
+pub(crate) mod validate;
+
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
+
+use serde::{Deserialize, Serialize};
+
+pub use array::Array;
+pub use env::EnvValue;
+pub use layout::Layout;
+pub(crate) use layout::NodeNeed;
+pub use parts::{Condition, Dependency, Family, HostMemory, Launcher, Native, Program, Warning};
+
+use crate::{GpuRequest, JobId, Memory, Signal, format::Format};
+
+/// What to run and what it needs, in terms that every backend understands.
+///
+/// Each field has a setter of the same name. What is left unset is left to the scheduler.
+/// Paths are literal, apart from `{id}` and `{index}` in those of the logs.
+///
+/// ```
+/// use hpc_core::{GpuRequest, JobSpec, Memory};
+/// use std::time::Duration;
+///
+/// let spec = JobSpec::new("python")
+///     .args(["train.py", "--epochs", "3"])
+///     .gpus(GpuRequest::new(1).card("a100"))
+///     .memory(Memory::gib(32))
+///     .time_limit(Duration::from_secs(3600))
+///     .stdout("train-{id}.log");
+/// spec.validate()?;
+/// assert_eq!(spec.display_name(), "python");
+/// # Ok::<(), hpc_core::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct JobSpec {
+    #[serde(default)]
+    format: Format,
+    /// What to run.
+    pub program: Program,
+    /// Its arguments.
+    #[serde(default)]
+    pub args: Vec<String>,
+    /// The job's name. By default, the program's.
+    pub name: Option<String>,
+    /// The partition or queue.
+    pub queue: Option<String>,
+    /// The account or project to charge.
+    pub account: Option<String>,
+    /// The quality of service.
+    pub qos: Option<String>,
+    /// The reservation to run in.
+    pub reservation: Option<String>,
+    /// How many nodes.
+    pub nodes: Option<u32>,
+    /// How many tasks, in all.
+    pub tasks: Option<u32>,
+    /// How many tasks on each node.
+    pub tasks_per_node: Option<u32>,
+    /// How many CPUs for each task.
+    pub cpus_per_task: Option<u32>,
+    /// Host memory.
+    pub memory: Option<HostMemory>,
+    /// GPUs.
+    pub gpus: Option<GpuRequest>,
+    /// How long it may run. Clusters round this up to a minute.
+    pub time_limit: Option<Duration>,
+    /// The earliest time at which it may start.
+    pub start_time: Option<SystemTime>,
+    /// Where it runs. By default the caller's directory or, over SSH, the home directory.
+    pub workdir: Option<PathBuf>,
+    /// The file that it reads as standard input.
+    pub stdin: Option<PathBuf>,
+    /// The file for standard output. By default `slurm-{id}.out`, `lsf-{id}.out` or `local-{id}.out`.
+    pub stdout: Option<PathBuf>,
+    /// The file for standard error. By default, that of standard output.
+    pub stderr: Option<PathBuf>,
+    /// Variables, added to the user's own.
+    #[serde(default)]
+    pub env: BTreeMap<String, EnvValue>,
+    /// Whether the user's login profile is read first. Modules imply it.
+    #[serde(default)]
+    pub login_shell: bool,
+    /// Environment modules to load.
+    #[serde(default)]
+    pub modules: Vec<String>,
+    /// Lines of bash that run after the modules. The job fails if one does.
+    #[serde(default)]
+    pub setup: Vec<String>,
+    /// How the tasks are started.
+    pub launcher: Option<Launcher>,
+    /// Node features. A node needs one feature of each group.
+    #[serde(default)]
+    pub features: Vec<Vec<String>>,
+    /// Nodes to stay off, as names or ranges such as `gpu[01-04]`.
+    #[serde(default)]
+    pub excluded_nodes: Vec<String>,
+    /// Whether other jobs are kept off its nodes.
+    #[serde(default)]
+    pub exclusive: bool,
+    /// Runs it once for each index.
+    pub array: Option<Array>,
+    /// Jobs to wait for.
+    #[serde(default)]
+    pub dependencies: Vec<Dependency>,
+    /// Whether it waits to be released.
+    #[serde(default)]
+    pub hold: bool,
+    /// Whether the scheduler may run it again after preemption or a node failure.
+    pub requeue: Option<bool>,
+    /// A signal before the time limit.
+    pub warning: Option<Warning>,
+    /// Options for one kind of scheduler.
+    #[serde(default)]
+    pub native: Vec<Native>,
+    /// The caller's name for this submission. Submitting it again returns the same job, also after a restart.
+    pub key: Option<String>,
+}
+
+macro_rules! optional_setters {
+    ($($field:ident: $value:ty),* $(,)?) => {$(
+        #[doc = concat!("Sets [`", stringify!($field), "`](#structfield.", stringify!($field), ").")]
+        pub fn $field(mut self, $field: $value) -> Self {
+            self.$field = Some($field.into());
+            self
+        }
+    )*};
+}
+
+impl JobSpec {
+    /// A job that runs this program.
+    pub fn new(program: impl Into<String>) -> Self {
+        Self::running(Program::Command(program.into()))
+    }
+
+    /// A job that runs this script. Directives in it are comments here, and have no effect.
+    pub fn script(text: impl Into<String>) -> Self {
+        Self::running(Program::Script(text.into()))
+    }
+
+    /// A job that runs this command line in bash.
+    pub fn shell(command: impl Into<String>) -> Self {
+        Self::new("bash").arg("-c").arg(command)
+    }
+
+    fn running(program: Program) -> Self {
+        Self {
+            format: Format,
+            program,
+            args: Vec::new(),
+            name: None,
+            queue: None,
+            account: None,
+            qos: None,
+            reservation: None,
+            nodes: None,
+            tasks: None,
+            tasks_per_node: None,
+            cpus_per_task: None,
+            memory: None,
+            gpus: None,
+            time_limit: None,
+            start_time: None,
+            workdir: None,
+            stdin: None,
+            stdout: None,
+            stderr: None,
+            env: BTreeMap::new(),
+            login_shell: false,
+            modules: Vec::new(),
+            setup: Vec::new(),
+            launcher: None,
+            features: Vec::new(),
+            excluded_nodes: Vec::new(),
+            exclusive: false,
+            array: None,
+            dependencies: Vec::new(),
+            hold: false,
+            requeue: None,
+            warning: None,
+            native: Vec::new(),
+            key: None,
+        }
+    }
+
+    optional_setters! {
+        name: impl Into<String>,
+        queue: impl Into<String>,
+        account: impl Into<String>,
+        qos: impl Into<String>,
+        reservation: impl Into<String>,
+        nodes: u32,
+        tasks: u32,
+        tasks_per_node: u32,
+        cpus_per_task: u32,
+        gpus: GpuRequest,
+        time_limit: Duration,
+        start_time: SystemTime,
+        workdir: impl Into<PathBuf>,
+        stdin: impl Into<PathBuf>,
+        stdout: impl Into<PathBuf>,
+        stderr: impl Into<PathBuf>,
+        launcher: Launcher,
+        array: Array,
+        requeue: bool,
+        key: impl Into<String>,
+    }
+
+    /// Adds an argument.
+    pub fn arg(mut self, arg: impl Into<String>) -> Self {
+        self.args.push(arg.into());
+        self
+    }
+
+    /// Adds arguments.
+    pub fn args<S: Into<String>>(mut self, args: impl IntoIterator<Item = S>) -> Self {
+        self.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets the host memory for each node.
+    pub fn memory(self, size: Memory) -> Self {
+        Self { memory: Some(HostMemory::PerNode(size)), ..self }
+    }
+
+    /// Sets the host memory for each task.
+    pub fn memory_per_task(self, size: Memory) -> Self {
+        Self { memory: Some(HostMemory::PerTask(size)), ..self }
+    }
+
+    /// Sets the host memory for each CPU.
+    pub fn memory_per_cpu(self, size: Memory) -> Self {
+        Self { memory: Some(HostMemory::PerCpu(size)), ..self }
+    }
+
+    /// Sets the host memory for each GPU. For the GPU's own, see [`GpuRequest::memory`].
+    pub fn memory_per_gpu(self, size: Memory) -> Self {
+        Self { memory: Some(HostMemory::PerGpu(size)), ..self }
+    }
+
+    /// Sets a variable.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.insert(name.into(), EnvValue::plain(value));
+        self
+    }
+
+    /// Sets a variable whose value is never written to a script, a preview or a stored spec.
+    pub fn secret_env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.insert(name.into(), EnvValue::secret(value));
+        self
+    }
+
+    /// Sets whether the user's login profile is read first.
+    pub fn login_shell(self, login_shell: bool) -> Self {
+        Self { login_shell, ..self }
+    }
+
+    /// Adds a module to load.
+    pub fn module(mut self, module: impl Into<String>) -> Self {
+        self.modules.push(module.into());
+        self
+    }
+
+    /// Adds a line of bash to run before the program, such as `source venv/bin/activate`.
+    pub fn setup(mut self, line: impl Into<String>) -> Self {
+        self.setup.push(line.into());
+        self
+    }
+
+    /// Requires a node feature.
+    pub fn feature(self, feature: impl Into<String>) -> Self {
+        self.any_feature([feature])
+    }
+
+    /// Requires one of these node features.
+    pub fn any_feature<S: Into<String>>(mut self, features: impl IntoIterator<Item = S>) -> Self {
+        self.features.push(features.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Stays off a node, or a range such as `gpu[01-04]`.
+    pub fn exclude_node(mut self, node: impl Into<String>) -> Self {
+        self.excluded_nodes.push(node.into());
+        self
+    }
+
+    /// Sets whether other jobs are kept off its nodes.
+    pub fn exclusive(self, exclusive: bool) -> Self {
+        Self { exclusive, ..self }
+    }
+
+    /// Starts only once that job has completed.
+    pub fn after(self, job: impl Into<JobId>) -> Self {
+        self.depends_on(job, Condition::Succeeded)
+    }
+
+    /// Starts only once that job meets the condition.
+    pub fn depends_on(mut self, job: impl Into<JobId>, condition: Condition) -> Self {
+        self.dependencies.push(Dependency { job: job.into(), condition });
+        self
+    }
+
+    /// Sets whether it waits to be released.
+    pub fn hold(self, hold: bool) -> Self {
+        Self { hold, ..self }
+    }
+
+    /// Sends the program a signal this long before its time limit.
+    pub fn warning(self, signal: Signal, before: Duration) -> Self {
+        Self { warning: Some(Warning { signal, before }), ..self }
+    }
+
+    /// Adds an option that has no typed field.
+    pub fn native(mut self, option: Native) -> Self {
+        self.native.push(option);
+        self
+    }
+
+    /// The name that the scheduler shows: the one that was set, or else the program's.
+    pub fn display_name(&self) -> &str {
+        let is_plain = |name: &&str| {
+            name.len() <= 64
+                && name.starts_with(|c: char| c.is_ascii_alphabetic())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
+        };
+        match (&self.name, &self.program) {
+            (Some(name), _) => name,
+            (None, Program::Command(path)) => path.rsplit('/').next().filter(is_plain).unwrap_or("job"),
+            (None, Program::Script(_)) => "script",
+        }
+    }
+}

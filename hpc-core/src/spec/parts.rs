@@ -1,0 +1,180 @@
+use std::{fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{JobId, JobState, Memory, Signal};
+
+/// What a job runs.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Program {
+    /// A program, by path or found on the job's `PATH`. No shell reads its arguments.
+    Command(String),
+    /// The text of a script, run by its `#!` line or else by bash.
+    Script(String),
+}
+
+/// Host memory, and what it is counted for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HostMemory {
+    /// For each node.
+    PerNode(Memory),
+    /// For each task.
+    PerTask(Memory),
+    /// For each CPU.
+    PerCpu(Memory),
+    /// For each GPU.
+    PerGpu(Memory),
+}
+
+impl HostMemory {
+    /// The amount, whatever it is counted for.
+    pub fn size(self) -> Memory {
+        let (Self::PerNode(size) | Self::PerTask(size) | Self::PerCpu(size) | Self::PerGpu(size)) = self;
+        size
+    }
+}
+
+/// How a job's tasks are started. Without a launcher the program runs once, on the first node.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Launcher {
+    /// A copy for each task: by `srun` on Slurm, by `blaunch` on LSF, and as plain processes locally.
+    Srun,
+    /// `mpirun`, told the number of tasks.
+    Mpirun,
+    /// These words, put before the program.
+    Command(Vec<String>),
+}
+
+/// What must happen to another job before this one starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    /// It completed.
+    Succeeded,
+    /// It ended in any other way.
+    Failed,
+    /// It ended, in whatever way.
+    Ended,
+    /// It started or ended.
+    Started,
+}
+
+impl Condition {
+    /// Whether jobs in these states, the tasks of one array or a single job, meet the condition.
+    /// `None` while that is still open.
+    pub(crate) fn is_met(self, states: impl IntoIterator<Item = JobState>) -> Option<bool> {
+        let (mut all_started, mut all_ended, mut any_failed) = (true, true, false);
+        for state in states {
+            all_started &= !matches!(state, JobState::Pending | JobState::Held);
+            all_ended &= state.is_final();
+            any_failed |= state.is_final() && state != JobState::Completed;
+        }
+        match self {
+            Self::Succeeded if any_failed => Some(false),
+            Self::Succeeded | Self::Ended => all_ended.then_some(true),
+            Self::Failed => all_ended.then_some(any_failed),
+            Self::Started => all_started.then_some(true),
+        }
+    }
+}
+
+/// A job to wait for. When the condition can no longer be met, the waiting job is cancelled.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Dependency {
+    /// The other job. An array's id means all its tasks.
+    pub job: JobId,
+    /// What must happen to it.
+    pub condition: Condition,
+}
+
+/// A signal that the program gets before its time limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Warning {
+    /// The signal.
+    pub signal: Signal,
+    /// How long before. Schedulers may send it up to a minute earlier.
+    pub before: Duration,
+}
+
+/// A kind of scheduler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Family {
+    /// Slurm, by its commands or slurmrestd.
+    Slurm,
+    /// IBM Spectrum LSF.
+    Lsf,
+    /// Child processes of this one.
+    Local,
+    /// A fake, a mock or a backend from another crate.
+    Other,
+}
+
+impl fmt::Display for Family {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Slurm => "Slurm",
+            Self::Lsf => "LSF",
+            Self::Local => "the local backend",
+            Self::Other => "this scheduler",
+        })
+    }
+}
+
+/// An option of `sbatch` or `bsub` that has no typed field.
+///
+/// It is refused where it clashes with a field that is set, and by every other kind of scheduler.
+///
+/// ```
+/// use hpc_core::{JobSpec, Native};
+///
+/// let spec = JobSpec::new("hostname").native(Native::slurm("--mail-type").value("END"));
+/// assert_eq!(spec.native[0].to_string(), "--mail-type");
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Native {
+    /// Whose option it is.
+    pub family: Family,
+    /// Its name, with the dashes.
+    pub name: String,
+    /// Its value.
+    pub value: Option<String>,
+    /// The line of the batch script that it was read from.
+    pub line: Option<u32>,
+}
+
+impl Native {
+    /// An option of `sbatch`, such as `--nice` or `--mail-type=END`.
+    pub fn slurm(option: &str) -> Self {
+        let (name, value) =
+            option.split_once('=').map_or((option, None), |(name, value)| (name, Some(value)));
+        Self { family: Family::Slurm, name: name.to_owned(), value: value.map(Into::into), line: None }
+    }
+
+    /// An option of `bsub`, such as `-app`.
+    pub fn lsf(name: &str) -> Self {
+        Self { family: Family::Lsf, name: name.to_owned(), value: None, line: None }
+    }
+
+    /// Gives the option a value.
+    pub fn value(self, value: impl Into<String>) -> Self {
+        Self { value: Some(value.into()), ..self }
+    }
+}
+
+/// The name, and the line where it has one.
+impl fmt::Display for Native {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)?;
+        self.line.iter().try_for_each(|line| write!(f, " (line {line})"))
+    }
+}

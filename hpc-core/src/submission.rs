@@ -1,0 +1,153 @@
+use std::{fmt, path::Path, sync::Arc};
+
+use crate::{
+    Error, Family, GpuPlan, GpuScope, JobSpec, Native, Result, Streams, Tag, log_path::LogPath,
+    profile::TagPlace, spec::validate::path_text,
+};
+
+/// A job that is ready for a backend: checked, with absolute paths and its GPUs in the site's terms.
+///
+/// A [`Client`](crate::Client) makes these. A backend must pass on everything in one, or refuse it.
+#[derive(Clone, Debug)]
+pub struct Submission {
+    pub(crate) spec: JobSpec,
+    pub(crate) workdir: String,
+    pub(crate) streams: Streams,
+    pub(crate) gpus: Option<GpuPlan>,
+    pub(crate) notes: Vec<String>,
+    pub(crate) comment: Option<String>,
+    /// The path of the job's receipt, up to its id.
+    pub(crate) receipt: Option<String>,
+    /// What sets each task apart, where several specs were packed into one array.
+    pub(crate) packed: Vec<PackedTask>,
+}
+
+/// What one packed spec adds to what they all share.
+#[derive(Clone)]
+pub(crate) struct PackedTask {
+    pub(crate) args: Vec<String>,
+    pub(crate) env: Vec<(String, String)>,
+    pub(crate) streams: Option<Arc<Streams>>,
+}
+
+impl fmt::Debug for PackedTask {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PackedTask").field("args", &self.args).finish_non_exhaustive()
+    }
+}
+
+impl Submission {
+    /// Prepares a spec for a scheduler of this family. Relative paths start from `base`.
+    pub fn new(spec: JobSpec, family: Family, base: &Path) -> Result<Self> {
+        spec.validate()?;
+        if let Some(option) = spec.native.iter().find(|option| option.family != family) {
+            return Err(Error::unsupported("native", format!("{option} is an option of {}", option.family))
+                .with_hint(format!("leave it out on {family}, or use a typed field")));
+        }
+        let workdir = spec.workdir.as_ref().map_or_else(|| base.to_owned(), |workdir| base.join(workdir));
+        let workdir = path_text("workdir", &workdir)?.to_owned();
+        let logs = [&spec.stdin, &spec.stdout, &spec.stderr].map(Option::as_deref);
+        let streams = streams(logs, family, &workdir, spec.array.is_some())?;
+        let mut gpus = spec.gpus.as_ref().map(GpuPlan::as_written).transpose()?;
+        if let (Some(plan), Some(nodes)) = (&mut gpus, spec.layout().nodes)
+            && plan.scope == GpuScope::Job
+            && plan.count.is_multiple_of(nodes)
+        {
+            (plan.count, plan.scope) = (plan.count / nodes, GpuScope::Node);
+        }
+        Ok(Self {
+            spec,
+            workdir,
+            streams,
+            gpus,
+            notes: Vec::new(),
+            comment: None,
+            receipt: None,
+            packed: Vec::new(),
+        })
+    }
+
+    /// The job. For its directory, streams and GPUs, use the methods here.
+    pub fn spec(&self) -> &JobSpec {
+        &self.spec
+    }
+
+    /// The absolute working directory.
+    pub fn workdir(&self) -> &str {
+        &self.workdir
+    }
+
+    /// Where the standard streams go.
+    pub fn streams(&self) -> &Streams {
+        &self.streams
+    }
+
+    /// The GPUs to ask for.
+    pub fn gpus(&self) -> Option<&GpuPlan> {
+        self.gpus.as_ref()
+    }
+
+    /// Options to pass on as written. All are for this backend's family.
+    pub fn native(&self) -> &[Native] {
+        &self.spec.native
+    }
+
+    /// Slurm's comment or LSF's job description. Listings must give it back, for it holds the [`Tag`].
+    pub fn comment(&self) -> Option<&str> {
+        self.comment.as_deref()
+    }
+
+    /// The spec of one task, with its own arguments and variables where several were packed into one array.
+    pub fn task_spec(&self, index: Option<u32>) -> JobSpec {
+        let mut spec = self.spec.clone();
+        if let Some(task) = index.and_then(|index| self.packed.get(index as usize)) {
+            spec.array = None;
+            spec = task.env.iter().fold(spec.args(&task.args), |spec, (name, value)| spec.env(name, value));
+        }
+        spec
+    }
+
+    /// The clusters that a native option sends it to.
+    pub(crate) fn clusters(&self) -> Option<String> {
+        self.native()
+            .iter()
+            .rfind(|option| matches!(option.name.as_str(), "--clusters" | "--cluster" | "-M"))?
+            .value
+            .clone()
+    }
+
+    /// Marks the job so that it can be found again. A comment of the caller's stays in front.
+    pub(crate) fn tag(&mut self, tag: &Tag, place: TagPlace) {
+        let is_comment = |option: &mut Native| matches!(option.name.as_str(), "--comment" | "-Jd");
+        let own = self.spec.native.extract_if(.., is_comment).last().and_then(|option| option.value);
+        self.comment = match (place, own) {
+            (TagPlace::Comment, Some(own)) => Some(format!("{own} {tag}")),
+            (TagPlace::Comment, None) => Some(tag.to_string()),
+            (TagPlace::Name, own) => {
+                self.spec.name = Some(format!("{}.{tag}", self.spec.display_name()));
+                own
+            }
+        };
+    }
+}
+
+pub(crate) fn streams(
+    [stdin, stdout, stderr]: [Option<&Path>; 3],
+    family: Family,
+    workdir: &str,
+    is_array: bool,
+) -> Result<Streams> {
+    let default = Path::new(match family {
+        Family::Slurm => "slurm-{id}.out",
+        Family::Lsf => "lsf-{id}.out",
+        Family::Local | Family::Other => "local-{id}.out",
+    });
+    let path = |field, pattern| LogPath::new(field, pattern, workdir, is_array);
+    let stdout = path("stdout", stdout.unwrap_or(default))?;
+    let stderr = stderr.map(|pattern| path("stderr", pattern)).transpose()?;
+    Ok(Streams {
+        stdin: stdin.map(|pattern| path("stdin", pattern)).transpose()?,
+        stderr: stderr.filter(|stderr| *stderr != stdout),
+        stdout,
+    })
+}

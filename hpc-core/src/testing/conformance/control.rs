@@ -1,0 +1,67 @@
+//! Acting on jobs, and finding them.
+#![allow(missing_docs)]
+
+use super::Harness;
+use crate::{Action, Array, Client, Control, ErrorKind, JobId, JobQuery, JobRef, JobState, Signal};
+
+pub async fn a_held_job_waits_for_its_release(h: Harness) {
+    let gate = h.submit(h.shell("true").hold(true)).await;
+    let job = h.submit(h.shell("true").after(&gate)).await;
+    assert_eq!(gate.status().await.unwrap().state, JobState::Held);
+    job.hold().await.unwrap();
+    gate.release().await.unwrap();
+    assert!(gate.wait().await.unwrap().is_success());
+    assert_eq!(job.status().await.unwrap().state, JobState::Held);
+    job.release().await.unwrap();
+    assert!(job.wait().await.unwrap().is_success());
+    assert_eq!(job.hold().await.unwrap_err().kind(), ErrorKind::AlreadyEnded);
+}
+
+pub async fn a_signal_reaches_the_program(h: Harness) {
+    let job = h.running("trap 'exit 7' USR1").await;
+    job.signal(Signal::Usr1).await.unwrap();
+    assert_eq!(job.wait().await.unwrap().exit_code(), Some(7));
+}
+
+pub async fn a_waiting_task_is_cancelled_alone(h: Harness) {
+    let array = h.submit(h.shell("touch ran-$HPC_ARRAY_INDEX").array(Array::new(3)).hold(true)).await;
+    let tasks = array.tasks();
+    tasks[1].cancel().await.unwrap();
+    array.release().await.unwrap();
+    assert_eq!(array.wait().await.unwrap().state(), JobState::Cancelled);
+    assert_eq!(
+        tasks.iter().map(|task| task.state()).collect::<Vec<_>>(),
+        [JobState::Completed, JobState::Cancelled, JobState::Completed]
+    );
+    assert!(!h.path("ran-1").exists());
+    assert_eq!(h.client.status([tasks[1].id()]).await.remove(0).unwrap()[0].state, JobState::Cancelled);
+}
+
+pub async fn unknown_ids_are_not_found(h: Harness) {
+    let (job, unknown) = (h.submit(h.shell("true").hold(true)).await, JobId::new(998_877));
+    let found = h.client.status([&unknown, job.id()]).await;
+    assert_eq!(found[0].as_ref().unwrap_err().kind(), ErrorKind::NotFound);
+    assert_eq!(found[1].as_ref().unwrap()[0].state, JobState::Held);
+
+    let cancelled = h.client.control(Action::Cancel, [&unknown, job.id()]).await;
+    assert_eq!(cancelled[0].as_ref().unwrap_err().kind(), ErrorKind::NotFound);
+    assert!(cancelled[1].is_ok());
+    assert_eq!(job.wait().await.unwrap().state(), JobState::Cancelled);
+
+    assert!(h.scheduler.jobs(&JobQuery::ids::<JobId>([])).await.unwrap().records.is_empty());
+    assert!(h.scheduler.control(&Control::new::<JobId>(Action::Cancel, [])).await.unwrap().is_empty());
+}
+
+pub async fn keys_and_references_find_the_same_job(h: Harness) {
+    let spec = h.shell("echo once >>runs; exit 4").key("step");
+    let job = h.submit(spec.clone()).await;
+    assert_eq!(h.submit(spec.clone()).await, job);
+    assert_eq!(h.client.submit(spec.arg("other")).await.unwrap_err().kind(), ErrorKind::KeyConflict);
+
+    let stored = serde_json::to_string(&job.reference()).unwrap();
+    let restarted = Client::shared(h.scheduler.clone(), h.client.profile().clone());
+    let again = restarted.attach(&serde_json::from_str::<JobRef>(&stored).unwrap()).await.unwrap();
+    assert_eq!(again.wait().await.unwrap().exit_code(), Some(4));
+    assert_eq!(restarted.labelled(h.client.label()).await.unwrap(), [job]);
+    assert_eq!(h.read("runs"), "once\n");
+}
