@@ -1,0 +1,245 @@
+//! Slurm through its own commands.
+
+mod control;
+mod inventory;
+mod rows;
+mod sacct;
+pub(crate) mod sbatch;
+mod squeue;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+
+use hpc_core::{
+    Accepted, Capabilities, Control, Error, ErrorKind, Family, JobId, JobQuery, Listing, Node, Preview,
+    Queue, Result, Scheduler, Submission, async_trait,
+    runner::{Command, CommandRunner, EnvFilter, LocalRunner, Output},
+};
+
+use crate::{failure, jwt::Claims, values};
+
+/// Variables that would filter, reformat or reshape what a command does.
+const FILTER: EnvFilter = EnvFilter {
+    remove: &[
+        "SBATCH_*",
+        "SQUEUE_*",
+        "SACCT_*",
+        "SINFO_*",
+        "SCANCEL_*",
+        "SCONTROL_*",
+        "SLURM_EXIT_*",
+        "SLURM_DEBUG*",
+    ],
+    keep: &["SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SBATCH_RESERVATION"],
+};
+
+/// Slurm through `sbatch`, `squeue`, `sacct`, `scancel`, `scontrol` and `sinfo`, here or over SSH.
+///
+/// ```
+/// use hpc_slurm::prelude::*;
+///
+/// let here = Client::new(Slurm::new());
+/// let there = Client::new(Slurm::new().runner(Ssh::new("login.example.org")).commands_in("/opt/slurm/bin"));
+/// ```
+#[derive(Clone, Debug)]
+pub struct Slurm {
+    runner: Arc<dyn CommandRunner>,
+    folder: Option<String>,
+    paths: HashMap<String, String>,
+    env: Vec<(String, String)>,
+    deadline: Duration,
+    /// Set once a command has refused an option that came with 24.05.
+    is_old: Arc<AtomicBool>,
+}
+
+impl Default for Slurm {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Slurm {
+    /// The commands on `PATH`.
+    pub fn new() -> Self {
+        Self {
+            runner: Arc::new(LocalRunner),
+            folder: None,
+            paths: HashMap::new(),
+            env: Vec::new(),
+            deadline: Duration::from_secs(120),
+            is_old: Arc::default(),
+        }
+    }
+
+    /// Runs the commands through this, such as [`Ssh`](hpc_core::runner::Ssh).
+    pub fn runner(self, runner: impl CommandRunner) -> Self {
+        Self { runner: Arc::new(runner), ..self }
+    }
+
+    /// Takes the commands from this folder.
+    pub fn commands_in(self, folder: impl Into<String>) -> Self {
+        Self { folder: Some(folder.into()), ..self }
+    }
+
+    /// Runs another program in place of one command, such as a site's wrapper for `sbatch`.
+    pub fn command(mut self, name: &str, path: impl Into<String>) -> Self {
+        self.paths.insert(name.to_owned(), path.into());
+        self
+    }
+
+    /// Uses the cluster of this `slurm.conf`, as `SLURM_CONF` does.
+    pub fn config_file(mut self, path: impl Into<String>) -> Self {
+        self.env.push(("SLURM_CONF".into(), path.into()));
+        self
+    }
+
+    /// Sets how long a command may take. 2 minutes by default.
+    pub fn deadline(self, deadline: Duration) -> Self {
+        Self { deadline, ..self }
+    }
+
+    fn prepare<S: Into<String>>(
+        &self,
+        name: &str,
+        cluster: Option<&str>,
+        args: impl IntoIterator<Item = S>,
+    ) -> Command {
+        let in_folder =
+            || self.folder.as_ref().map_or_else(|| name.to_owned(), |folder| format!("{folder}/{name}"));
+        let args = cluster
+            .map(|cluster| format!("--clusters={cluster}"))
+            .into_iter()
+            .chain(args.into_iter().map(Into::into));
+        let mut command = Command::new(self.paths.get(name).cloned().unwrap_or_else(in_folder), args);
+        (command.filter, command.deadline, command.env) = (FILTER, self.deadline, self.env.clone());
+        // sbatch would pass these on to the job.
+        if name != "sbatch" {
+            command
+                .env
+                .extend([("SLURM_TIME_FORMAT".into(), "%s".into()), ("SLURM_BITSTR_LEN".into(), "0".into())]);
+        }
+        command
+    }
+
+    /// Runs a command that changes nothing, and fails unless it succeeds.
+    async fn read(&self, command: Command) -> Result<Output> {
+        match self.runner.run(&command).await {
+            Ok(output) if output.is_success() => Ok(output),
+            Ok(output) => Err(failed(&command, &output)),
+            Err(error) => Err(error),
+        }
+        .map_err(|error| error.with_may_have_applied(false))
+    }
+
+    /// While `SLURM_JWT` is set, the commands act as the token's owner.
+    fn token_owner(&self) -> Option<String> {
+        Claims::of(&std::env::var("SLURM_JWT").ok().filter(|_| self.runner.is_local())?).user()
+    }
+}
+
+fn failed(command: &Command, output: &Output) -> Error {
+    let words = format!("{}{}", output.stderr, output.text().chars().take(1000).collect::<String>());
+    failure::recognise(&words)
+        .unwrap_or_else(|| Error::protocol(format!("{} failed", command.program), &words))
+}
+
+fn by_cluster<'a>(ids: impl IntoIterator<Item = &'a JobId>) -> BTreeMap<Option<&'a str>, Vec<&'a JobId>> {
+    let mut clusters = BTreeMap::<_, Vec<_>>::new();
+    ids.into_iter().for_each(|id| clusters.entry(id.cluster()).or_default().push(id));
+    clusters
+}
+
+/// The numbers of these jobs, each once.
+fn numbers(ids: &[&JobId]) -> Vec<String> {
+    ids.chunk_by(|a, b| a.number() == b.number()).map(|same| same[0].number().to_string()).collect()
+}
+
+fn capabilities_in(config: &str) -> Capabilities {
+    let setting = |name: &str| {
+        config
+            .lines()
+            .find_map(|line| values::present(line.strip_prefix(name)?.trim_start().strip_prefix('=')?.trim()))
+    };
+    let number = |name| setting(name)?.split(' ').next()?.parse::<u32>().ok();
+    let mut capabilities = Capabilities::new(Family::Slurm, setting("ClusterName").unwrap_or("slurm"));
+    capabilities.version = setting("SLURM_VERSION").map(Into::into);
+    let parameters = setting("SchedulerParameters").unwrap_or_default().split(',');
+    let max_tasks =
+        parameters.filter_map(|parameter| parameter.strip_prefix("max_array_tasks=")?.parse().ok());
+    capabilities.max_array_tasks = max_tasks.chain(number("MaxArraySize")).min().map(|limit| limit.max(1));
+    capabilities.keeps_ended_jobs = match number("MinJobAge") {
+        Some(0) => Duration::MAX,
+        seconds => Duration::from_secs(seconds.unwrap_or(0).into()),
+    };
+    capabilities.message_timeout = Duration::from_secs(number("MessageTimeout").unwrap_or(10).into());
+    capabilities
+}
+
+#[async_trait]
+impl Scheduler for Slurm {
+    async fn capabilities(&self) -> Result<Capabilities> {
+        let config = match self.read(self.prepare("scontrol", None, ["show", "config"])).await {
+            Ok(output) => output.text().into_owned(),
+            // Not installed, or closed to users. Whatever else is wrong, the next command will say.
+            Err(error) if matches!(error.kind(), ErrorKind::Config | ErrorKind::PermissionDenied) => {
+                String::new()
+            }
+            Err(error) => return Err(error),
+        };
+        let mut capabilities = capabilities_in(&config);
+        capabilities.remote = (!self.runner.is_local()).then(|| self.runner.clone());
+        capabilities.user = self.token_owner();
+        Ok(capabilities)
+    }
+
+    async fn preview(&self, submission: &Submission) -> Result<Preview> {
+        let command = self.sbatch(submission)?;
+        Ok(Preview::new(command.to_string(), command.stdin))
+    }
+
+    async fn submit(&self, submission: &Submission) -> Result<Accepted> {
+        sbatch::read_reply(&self.runner.run(&self.sbatch(submission)?).await?, submission.native())
+    }
+
+    async fn jobs(&self, query: &JobQuery) -> Result<Listing> {
+        let Some(ids) = &query.ids else { return self.own_jobs(query).await };
+        let mut listing = Listing::default();
+        for (cluster, ids) in by_cluster(ids) {
+            listing.append(self.jobs_by_id(query, cluster, &ids).await?);
+        }
+        Ok(listing)
+    }
+
+    async fn history(&self, query: &JobQuery) -> Result<Listing> {
+        let Some(ids) = &query.ids else { return self.own_history(query).await };
+        let mut listing = Listing::default();
+        for (cluster, ids) in by_cluster(ids) {
+            listing.append(self.history_by_id(query, cluster, &ids).await?);
+        }
+        Ok(listing)
+    }
+
+    async fn control(&self, request: &Control) -> Result<Vec<Result<()>>> {
+        let mut complaints = crate::complaints::Complaints::default();
+        for (cluster, ids) in by_cluster(&request.ids) {
+            self.act(request.action, cluster, &ids, &mut complaints).await?;
+        }
+        Ok(complaints.results(&request.ids))
+    }
+
+    async fn nodes(&self) -> Result<Vec<Node>> {
+        self.read_nodes().await
+    }
+
+    async fn queues(&self) -> Result<Vec<Queue>> {
+        Ok(inventory::queues(
+            &self
+                .read(self.prepare("scontrol", None, ["--all", "--oneliner", "show", "partition"]))
+                .await?
+                .text(),
+        ))
+    }
+}

@@ -1,0 +1,147 @@
+use std::collections::HashMap;
+
+use hpc_core::{JobId, JobQuery, JobRecord, JobState, Listing, Memory, Result};
+
+use super::{Slurm, numbers, rows::Mark};
+use crate::{gres, ids, values, wire};
+
+/// One argument may not pass 128 KiB.
+const IDS_A_CALL: usize = 5000;
+/// JSON costs ten times what text does.
+const MOST_CORRECTED: usize = 100;
+
+pub(crate) const FIELDS: [&str; 14] = [
+    "JobID",
+    "State",
+    "ExitCode",
+    "Submit",
+    "Start",
+    "End",
+    "NodeList",
+    "AllocTRES",
+    "TotalCPU",
+    "MaxRSS",
+    "User",
+    "Partition",
+    "JobName",
+    "Comment",
+];
+
+impl Slurm {
+    pub(super) async fn own_history(&self, query: &JobQuery) -> Result<Listing> {
+        let seconds = query.since.map_or(86_400, |since| since.elapsed().unwrap_or_default().as_secs() + 1);
+        let selection =
+            ["--allocations".to_owned(), format!("--starttime=now-{}minutes", seconds.div_ceil(60))];
+        let user = self.token_owner().map(|user| format!("--user={user}"));
+        self.sacct(query, query.cluster.as_deref(), selection.into_iter().chain(user)).await
+    }
+
+    pub(super) async fn history_by_id(
+        &self,
+        query: &JobQuery,
+        cluster: Option<&str>,
+        ids: &[&JobId],
+    ) -> Result<Listing> {
+        // A task's own id finds nothing while it shares a record with other waiting tasks.
+        let words = numbers(ids);
+        let mut listing = Listing::default();
+        for chunk in words.chunks(IDS_A_CALL) {
+            listing.append(self.sacct(query, cluster, [format!("--jobs={}", chunk.join(","))]).await?);
+        }
+        self.correct_exit_codes(&mut listing.records, cluster).await;
+        Ok(listing)
+    }
+
+    async fn sacct(
+        &self,
+        query: &JobQuery,
+        cluster: Option<&str>,
+        selection: impl IntoIterator<Item = String>,
+    ) -> Result<Listing> {
+        let mark = Mark::new();
+        let fixed = ["--noheader", "--parsable", "--noconvert", "--duplicates"].map(String::from);
+        let args = fixed
+            .into_iter()
+            .chain([format!("--delimiter={}", mark.0), format!("--format={}", FIELDS.join(","))])
+            .chain(selection);
+        Ok(read(&self.read(self.prepare("sacct", cluster, args)).await?.text(), &mark, query, cluster))
+    }
+
+    /// Before 25.05, the text form takes 128 off codes above it. From 23.11 the JSON form is right.
+    async fn correct_exit_codes(&self, records: &mut [JobRecord], cluster: Option<&str>) {
+        let mut failed: Vec<_> = records
+            .iter_mut()
+            .filter(|record| record.state == JobState::Failed && record.signal.is_none())
+            .collect();
+        if failed.is_empty()
+            || failed.len() > MOST_CORRECTED
+            || self.is_old.load(std::sync::atomic::Ordering::Relaxed)
+        {
+            return;
+        }
+        let names: Vec<_> = failed.iter().map(|record| ids::plain(&record.id)).collect();
+        let command =
+            self.prepare("sacct", cluster, ["--json".to_owned(), format!("--jobs={}", names.join(","))]);
+        let reply =
+            self.read(command).await.ok().and_then(|output| {
+                serde_json::from_str::<wire::Reply<wire::AccountedJob>>(&output.text()).ok()
+            });
+        let query = JobQuery::ids(failed.iter().map(|record| &record.id));
+        for exact in wire::history(reply.map(|reply| reply.jobs).unwrap_or_default(), &query, cluster).records
+        {
+            let same =
+                failed.iter_mut().filter(|record| (&record.id, record.ended) == (&exact.id, exact.ended));
+            same.for_each(|record| record.exit_code = exact.exit_code.or(record.exit_code));
+        }
+    }
+}
+
+pub(super) fn read(text: &str, mark: &Mark, query: &JobQuery, cluster: Option<&str>) -> Listing {
+    let mut listing = Listing::default();
+    let mut places = HashMap::<&str, usize>::new();
+    let cut_off = mark.rows(text, |row: [&str; FIELDS.len()], _| {
+        let [id, _, exit, .., rss, _, _, _, _] = row;
+        if let Some((job, step)) = id.split_once('.').filter(|_| !id.contains('[')) {
+            let Some(record) = places.get(job).and_then(|place| listing.records.get_mut(*place)) else {
+                return;
+            };
+            record.peak_memory = record
+                .peak_memory
+                .max(Memory::parse_in(rss, Memory::bytes(1)).ok().filter(|size| size.as_bytes() > 0));
+            // A job that was stopped shows 0:0, and its batch step the signal.
+            if step == "batch"
+                && record.state.is_final()
+                && record.state != JobState::Completed
+                && record.signal.is_none()
+            {
+                record.signal =
+                    values::exit(exit).1.filter(|signal| *signal > 0 && record.exit_code.is_none());
+            }
+            return;
+        }
+        let before = listing.records.len();
+        match ids::expand(id) {
+            Some(ids) => ids::push_wanted(&mut listing, query, cluster, ids, |id| record(id, row)),
+            None => listing.unreadable.push(row[..2].join(" ")),
+        }
+        if listing.records.len() > before {
+            places.insert(id, before);
+        }
+    });
+    listing.unreadable.extend(cut_off.map(Into::into));
+    values::number_attempts(&mut listing.records);
+    listing
+}
+
+fn record(id: JobId, row: [&str; FIELDS.len()]) -> JobRecord {
+    let [_, state, exit, submitted, started, ended, nodes, tres, cpu, _, user, queue, name, comment] = row;
+    let mut record = values::record(id, [state], "");
+    (record.exit_code, record.signal) = values::exit(exit);
+    [record.submitted, record.started, record.ended] = [submitted, started, ended].map(values::time_in);
+    record.nodes = values::nodes(nodes);
+    record.gpus = gres::allocated_in(tres);
+    record.cpu_time = values::duration(cpu).filter(|time| !time.is_zero());
+    [record.user, record.queue, record.name, record.comment] =
+        [user, queue, name, comment].map(values::owned);
+    record.without_placeholders()
+}

@@ -1,0 +1,198 @@
+use hpc_core::{
+    Accepted, Error, ErrorKind, GpuScope, JobId, Native, Result, Submission,
+    runner::{Command, Output},
+};
+
+use super::Slurm;
+use crate::{
+    failure,
+    lower::{self, Lowered, MemoryScope},
+};
+
+/// The options of sbatch, each with any value.
+pub(crate) fn options(job: Lowered) -> Vec<(String, Option<String>)> {
+    let Lowered {
+        name,
+        comment,
+        partition,
+        account,
+        qos,
+        reservation,
+        nodes,
+        tasks,
+        tasks_per_node,
+        cpus_per_task,
+        memory,
+        gres,
+        gpus,
+        minutes,
+        begin,
+        workdir,
+        stdin,
+        stdout,
+        stderr,
+        constraint,
+        exclude,
+        exclusive,
+        array,
+        dependency,
+        hold,
+        requeue,
+        warning,
+        native,
+    } = job;
+    let number = |number: Option<u32>| number.map(|number| number.to_string());
+    let memory = memory.map_or(("", None), |(scope, mib)| {
+        let option = match scope {
+            MemoryScope::Node => "--mem",
+            MemoryScope::Cpu => "--mem-per-cpu",
+            MemoryScope::Gpu => "--mem-per-gpu",
+        };
+        (option, Some(hpc_core::Memory::mib(mib).to_string().replace('P', "000T")))
+    });
+    let gpus = match gpus {
+        Some((GpuScope::Node, amount)) => ("--gpus-per-node", Some(amount)),
+        Some((GpuScope::Task, amount)) => ("--gpus-per-task", Some(amount)),
+        gpus => ("--gpus", gpus.map(|(_, amount)| amount)),
+    };
+    let kills = dependency.is_some() && native.iter().all(|option| option.name != "--kill-on-invalid-dep");
+    let with_values = [
+        ("--job-name", Some(name)),
+        ("--partition", partition),
+        ("--account", account),
+        ("--qos", qos),
+        ("--reservation", reservation),
+        ("--nodes", number(nodes)),
+        ("--ntasks", number(tasks)),
+        ("--ntasks-per-node", number(tasks_per_node)),
+        ("--cpus-per-task", number(cpus_per_task)),
+        memory,
+        ("--gres", (!gres.is_empty()).then(|| gres.join(","))),
+        gpus,
+        ("--constraint", constraint),
+        ("--exclude", exclude),
+        ("--time", minutes.map(|minutes| format!("{:02}:{:02}:00", minutes / 60, minutes % 60))),
+        ("--begin", begin.map(|epoch| format!("uts{epoch}"))),
+        ("--signal", warning.map(|warning| format!("B:{}@{}", warning.signal, warning.before.as_secs()))),
+        ("--array", array),
+        ("--dependency", dependency),
+        ("--kill-on-invalid-dep", kills.then(|| "yes".into())),
+        ("--chdir", Some(workdir)),
+        ("--input", stdin),
+        ("--output", stdout),
+        ("--error", stderr),
+        ("--comment", comment),
+    ];
+    let flags = [
+        ("--exclusive", exclusive),
+        ("--hold", hold),
+        ("--requeue", requeue == Some(true)),
+        ("--no-requeue", requeue == Some(false)),
+    ];
+    let with_values = with_values.into_iter().filter(|(_, value)| value.is_some());
+    let flags = flags.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| (name, None));
+    let typed = with_values.chain(flags).map(|(name, value)| (name.to_owned(), value));
+    typed.chain(native.into_iter().map(|option| (option.name, option.value))).collect()
+}
+
+impl Slurm {
+    pub(super) fn sbatch(&self, submission: &Submission) -> Result<Command> {
+        let script = lower::script(submission, |_| {});
+        let arg = |(name, value): (String, Option<String>)| match value {
+            // A list of variables would leave out those that carry the spec's own.
+            Some(list)
+                if name == "--export"
+                    && !script.env.is_empty()
+                    && !list.split(',').any(|word| word.eq_ignore_ascii_case("ALL")) =>
+            {
+                let kept = list
+                    .split(',')
+                    .filter(|word| !word.eq_ignore_ascii_case("NONE") && !word.eq_ignore_ascii_case("NIL"));
+                format!(
+                    "--export={}",
+                    kept.chain(script.env.iter().map(|(name, _)| name.as_str()))
+                        .collect::<Vec<_>>()
+                        .join(",")
+                )
+            }
+            Some(value) => format!("{name}={value}"),
+            None => name,
+        };
+        let args = ["--parsable".to_owned()]
+            .into_iter()
+            .chain(options(lower::lower(submission)?).into_iter().map(arg));
+        let mut command = self.prepare("sbatch", None, args);
+        command.env.extend(script.env);
+        command.stdin = script.text;
+        Ok(command)
+    }
+}
+
+/// Sites wrap sbatch, so the id may come among other lines, with or without its sentence.
+fn id_in(stdout: &str) -> Option<(JobId, &str)> {
+    let in_a_sentence = |line: &str| {
+        line.split_once("Submitted batch job ")?
+            .1
+            .replace(" on cluster ", ";")
+            .split(' ')
+            .next()?
+            .parse()
+            .ok()
+    };
+    let sentences = stdout.lines().filter_map(|line| Some((in_a_sentence(line)?, line)));
+    let bare = stdout
+        .lines()
+        .rev()
+        .filter_map(|line| Some((line.parse::<JobId>().ok().filter(|id| id.index().is_none())?, line)));
+    sentences.chain(bare).next()
+}
+
+pub(super) fn read_reply(output: &Output, native: &[Native]) -> Result<Accepted> {
+    let stdout = output.text();
+    let words = format!("{}{stdout}", output.stderr);
+    match (output.code, id_in(&stdout)) {
+        (Some(0), Some((id, id_line))) => {
+            let mut accepted = Accepted::new(id);
+            let remarks = output.stderr.lines().chain(stdout.lines().filter(|line| *line != id_line));
+            accepted.notes = remarks.map(str::trim).filter(|line| !line.is_empty()).map(Into::into).collect();
+            Ok(accepted)
+        }
+        (Some(0) | None, _) | (_, Some(_)) => {
+            Err(Error::protocol("sbatch ended without saying clearly whether it queued the job", &words)
+                .with_may_have_applied(true))
+        }
+        _ => {
+            let is_named = |option: &&Native| {
+                words
+                    .lines()
+                    .any(|line| line.contains("option") && line.contains(&format!("'{}", option.name)))
+            };
+            Err(match native.iter().find(is_named) {
+                Some(option) => Error::new(ErrorKind::Rejected, format!("sbatch does not take {option}"))
+                    .with_field("native")
+                    .with_reply(&words)
+                    .with_hint("check its spelling against `sbatch --help`"),
+                None => failure::classify(&words),
+            })
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_id_is_found_among_a_sites_own_lines() {
+        let id = |stdout: &str| read_reply(&Output::new(0, stdout, ""), &[]).unwrap().id.to_string();
+        assert_eq!(id("41\n"), "41");
+        assert_eq!(id("41;west\n"), "41;west");
+        assert_eq!(id("Hours left:\n900\nSubmitted batch job 41 on cluster west\n7\n"), "41;west");
+        assert_eq!(id("Welcome\r\n41\r\n"), "41");
+    }
+
+    #[test]
+    fn a_success_with_no_id_leaves_the_job_in_doubt() {
+        assert!(read_reply(&Output::new(0, "ok\n", ""), &[]).unwrap_err().may_have_applied());
+    }
+}

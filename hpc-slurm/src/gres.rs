@@ -1,0 +1,175 @@
+//! GPUs in Slurm's lists of generic and trackable resources.
+
+use hpc_core::{AllocatedGpus, NodeGpus, Shares, hostlist::split_outside_brackets};
+
+/// An entry such as `gpu:a100:4(S:0-1)`.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Gres<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) kind: Option<&'a str>,
+    pub(crate) count: u32,
+    detail: &'a str,
+}
+
+fn count(text: &str) -> Option<u32> {
+    match text.strip_suffix(['K', 'k']) {
+        Some(thousands) => thousands.parse::<u32>().ok()?.checked_mul(1024),
+        None => text.parse().ok(),
+    }
+}
+
+impl<'a> Gres<'a> {
+    /// `None` for an entry with no count, which in a listing is one that was cut off.
+    pub(crate) fn parse(entry: &'a str) -> Option<Self> {
+        let (name, rest) = entry.trim().split_once(':')?;
+        let rest = rest.strip_prefix("(null):").unwrap_or(rest);
+        let (rest, detail) = rest.split_once('(').unwrap_or((rest, ""));
+        let (kind, number) =
+            rest.rsplit_once(':').map_or((None, rest), |(kind, number)| (Some(kind), number));
+        let kind = kind
+            .map(|kind| kind.trim_end_matches("no_consume").trim_end_matches(':'))
+            .filter(|kind| !kind.is_empty());
+        Some(Self { name, kind, count: count(number)?, detail: detail.trim_end_matches(')') })
+    }
+
+    /// How many GPUs these shares are on. 22.05 counts those, where later releases list each GPU's use.
+    fn devices_touched(&self) -> u32 {
+        match self.detail.contains('/') && !self.detail.starts_with("IDX") {
+            true => self.detail.split(',').filter(|device| !device.starts_with(['0', '-'])).count() as u32,
+            false if self.detail.starts_with("IDX") => self.count,
+            false => self.count.min(1),
+        }
+    }
+}
+
+fn entries(list: &str) -> Vec<Gres<'_>> {
+    split_outside_brackets(list).filter_map(Gres::parse).collect()
+}
+
+/// A node's GPUs, from its Gres and GresUsed.
+pub(crate) fn node_gpus(configured: &str, used: &str) -> Vec<NodeGpus> {
+    let (configured, used) = (entries(configured), entries(used));
+    let mut cards: Vec<NodeGpus> = Vec::new();
+    for gres in configured.iter().filter(|gres| gres.name == "gpu" && gres.count > 0) {
+        match cards.iter_mut().find(|card| card.card.as_deref() == gres.kind) {
+            Some(card) => card.total = card.total.saturating_add(gres.count),
+            None => cards.push(NodeGpus::new(gres.kind.unwrap_or_default(), gres.count)),
+        }
+    }
+    let devices: u64 = cards.iter().map(|card| u64::from(card.total)).sum();
+    for card in &mut cards {
+        // An entry with no type is spread over all the node's GPUs.
+        let sum = |list: &[Gres], name: &str, amount: fn(&Gres) -> u32| -> u32 {
+            let part = |gres: &Gres| match gres.kind {
+                None => (u64::from(amount(gres)) * u64::from(card.total)).div_ceil(devices) as u32,
+                kind if kind == card.card.as_deref() => amount(gres),
+                _ => 0,
+            };
+            list.iter().filter(|gres| gres.name == name).map(part).fold(0, u32::saturating_add)
+        };
+        let shares = |name| {
+            Some(Shares::new(sum(&configured, name, |gres| gres.count), sum(&used, name, |gres| gres.count)))
+                .filter(|shares| shares.total > 0)
+        };
+        let touched = ["shard", "mps"].map(|name| sum(&used, name, |gres| gres.devices_touched()));
+        let in_use = touched.into_iter().fold(sum(&used, "gpu", |gres| gres.count), u32::saturating_add);
+        (card.shards, card.mps, card.used) = (shares("shard"), shares("mps"), in_use.min(card.total));
+    }
+    cards
+}
+
+/// The GPUs in a list such as `cpu=2,gres/gpu=2,gres/gpu:a100=2`, where the untyped count takes in the typed.
+pub(crate) fn allocated<'a>(tres: impl IntoIterator<Item = (&'a str, u64)>) -> Vec<AllocatedGpus> {
+    let (mut gpus, mut all) = (Vec::new(), 0u32);
+    for (name, count) in tres {
+        let count = u32::try_from(count).unwrap_or(u32::MAX);
+        match name.strip_prefix("gres/").unwrap_or(name).strip_prefix("gpu") {
+            Some("") => all = count,
+            Some(typed) if typed.starts_with(':') && count > 0 => {
+                gpus.push(AllocatedGpus::new(Some(typed[1..].to_owned()), count))
+            }
+            _ => {}
+        }
+    }
+    let untyped = gpus.iter().fold(all, |left, typed| left.saturating_sub(typed.count));
+    gpus.extend((untyped > 0).then(|| AllocatedGpus::new(None, untyped)));
+    gpus
+}
+
+pub(crate) fn allocated_in(tres: &str) -> Vec<AllocatedGpus> {
+    allocated(
+        tres.split(',')
+            .filter_map(|entry| entry.rsplit_once('='))
+            .filter_map(|(name, count)| Some((name, count.parse().ok()?))),
+    )
+}
+
+/// Accounting keeps only the types that the site lists, so the type that was asked for fills the gap.
+pub(crate) fn name_from_request(gpus: &mut [AllocatedGpus], requests: &[&str]) {
+    let asked = requests.iter().flat_map(|list| list.split(',')).filter_map(|entry| entry.split_once("gpu:"));
+    let kinds: Vec<&str> = asked.filter_map(|(_, rest)| rest.split([':', '=']).next()).collect();
+    if let ([gpus], [kind]) = (gpus, &kinds[..])
+        && gpus.card.is_none()
+        && count(kind).is_none()
+    {
+        gpus.card = Some((*kind).to_owned());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn summary(configured: &str, used: &str) -> Vec<String> {
+        let shares = |shares: Option<Shares>| {
+            shares.map_or(String::new(), |shares| format!(" {}/{}", shares.used, shares.total))
+        };
+        let line = |gpus: NodeGpus| {
+            format!(
+                "{} {}/{}{}{}",
+                gpus.card.unwrap_or_default(),
+                gpus.used,
+                gpus.total,
+                shares(gpus.shards),
+                shares(gpus.mps)
+            )
+        };
+        node_gpus(configured, used).into_iter().map(line).collect()
+    }
+
+    #[test]
+    fn cards_shards_and_mps_are_counted() {
+        assert_eq!(
+            summary("gpu:t4:2(S:0-1),gpu:a40:3(S:0,2)", "gpu:t4:0(IDX:N/A),gpu:a40:2(IDX:2,4)"),
+            ["t4 0/2", "a40 2/3"]
+        );
+        assert_eq!(
+            summary("gpu:l40s:2,shard:l40s:8", "gpu:l40s:0(IDX:N/A),shard:l40s:3(3/4,0/4)"),
+            ["l40s 1/2 3/8"]
+        );
+        assert_eq!(summary("gpu:t4:2,mps:200", "gpu:t4:0,mps:t4:50(50/100,-/100)"), ["t4 1/2 50/200"]);
+        assert_eq!(summary("gpu:4(S:0-1),gpumem:no_consume:24G", "gpu:(null):4(IDX:0-3)"), [" 4/4"]);
+        assert!(summary("(null)", "gpu:0").is_empty());
+    }
+
+    #[test]
+    fn typed_and_untyped_counts_are_the_same_gpus() {
+        assert_eq!(
+            allocated_in("cpu=1,gres/gpu=2,gres/gpu:a100=2,gres/gpumem=0"),
+            [AllocatedGpus::new(Some("a100".into()), 2)]
+        );
+        let mut untyped = allocated_in("gres/gpu=1");
+        name_from_request(&mut untyped, &["gres/gpu:k80:1"]);
+        assert_eq!(untyped, [AllocatedGpus::new(Some("k80".into()), 1)]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #[test]
+        fn no_list_shows_more_in_use_than_there_is(lists in prop::array::uniform2("((gpu|shard|mps|x)(:(a|\\(null\\)|é))?:[0-9]{1,10}K?(\\([IDX:0-9/,-]*\\)?)?,?){0,5}")) {
+            prop_assert!(node_gpus(&lists[0], &lists[1]).iter().all(|gpus| gpus.used <= gpus.total));
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! Slurm through slurmrestd.
+
+mod control;
+mod http;
+mod listing;
+mod native;
+mod submit;
+mod token;
+
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use hpc_core::{
+    Accepted, Capabilities, Control, Error, ErrorKind, Family, JobId, JobQuery, Listing, Node, Preview,
+    Queue, Result, Scheduler, Submission, async_trait,
+};
+use reqwest::Method;
+use tokio::sync::OnceCell;
+
+pub use token::Token;
+
+use crate::wire::{Nodes, Partitions};
+
+/// The API versions that are served, as the N of v0.0.N.
+const VERSIONS: std::ops::RangeInclusive<u8> = 38..=45;
+
+/// Slurm through slurmrestd, API v0.0.38 to v0.0.45. The version is found by asking.
+///
+/// Jobs get the user's login environment on the cluster, never this machine's. They run in a directory with
+/// the same path as the caller's unless the spec sets one.
+///
+/// ```
+/// use hpc_slurm::prelude::*;
+///
+/// let slurm = SlurmRest::new("https://slurm.example.org:6820").token(Token::from_file("/run/secrets/slurm"));
+/// let client = Client::new(slurm);
+/// ```
+#[derive(Clone, Debug)]
+pub struct SlurmRest {
+    url: String,
+    token: Option<Token>,
+    user: Option<String>,
+    ca_file: Option<PathBuf>,
+    version: Option<u8>,
+    deadline: Duration,
+    learnt: Arc<Learnt>,
+}
+
+#[derive(Debug, Default)]
+struct Learnt {
+    transport: OnceCell<http::Transport>,
+    server: OnceCell<Server>,
+    /// The arrays of started tasks, by the ids under which `/jobs/state` lists those.
+    arrays: Mutex<HashMap<u64, u64>>,
+}
+
+#[derive(Debug)]
+struct Server {
+    version: u8,
+    release: String,
+    cluster: String,
+    user: String,
+}
+
+impl SlurmRest {
+    /// The server at `http://HOST:PORT`, `https://HOST` or `unix:PATH`.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self {
+            url: url.into(),
+            token: None,
+            user: None,
+            ca_file: None,
+            version: None,
+            deadline: Duration::from_secs(120),
+            learnt: Arc::default(),
+        }
+    }
+
+    /// The server in `SLURMRESTD_URL`, with the token in `SLURM_JWT`. A Unix socket may go without one.
+    pub fn from_env() -> Result<Self> {
+        let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
+        let unset = |name, hint| {
+            Error::new(ErrorKind::Config, format!("{name} is not set"))
+                .with_hint(hint)
+                .during("use slurmrestd")
+        };
+        let slurm = Self::new(
+            variable("SLURMRESTD_URL")
+                .ok_or_else(|| unset("SLURMRESTD_URL", "set it to an address such as http://HOST:6820"))?,
+        );
+        match variable("SLURM_JWT") {
+            Some(token) => Ok(slurm.token(Token::new(token))),
+            None if http::socket_in(&slurm.url).is_some() => Ok(slurm),
+            None => Err(unset("SLURM_JWT", "run `export $(scontrol token)` on the cluster")),
+        }
+    }
+
+    fn changed(mut self, change: impl FnOnce(&mut Self)) -> Self {
+        change(&mut self);
+        Self { learnt: Arc::default(), ..self }
+    }
+
+    /// Sets where tokens come from.
+    pub fn token(self, token: Token) -> Self {
+        self.changed(|slurm| slurm.token = Some(token))
+    }
+
+    /// Sets the user to act as. By default, the one that the token names.
+    pub fn user(self, user: impl Into<String>) -> Self {
+        self.changed(|slurm| slurm.user = Some(user.into()))
+    }
+
+    /// Trusts the certificates in this PEM file, and no others.
+    #[cfg(feature = "tls")]
+    pub fn ca_file(self, path: impl Into<PathBuf>) -> Self {
+        self.changed(|slurm| slurm.ca_file = Some(path.into()))
+    }
+
+    /// Uses v0.0.N, and not the newest version that is served.
+    pub fn api_version(self, n: u8) -> Self {
+        self.changed(|slurm| slurm.version = Some(n))
+    }
+
+    /// Sets how long a request may take. 2 minutes by default.
+    pub fn deadline(self, deadline: Duration) -> Self {
+        self.changed(|slurm| slurm.deadline = deadline)
+    }
+
+    async fn server(&self) -> Result<&Server> {
+        self.learnt.server.get_or_try_init(|| self.discover()).await
+    }
+
+    async fn discover(&self) -> Result<Server> {
+        let versions = VERSIONS.rev().filter(|version| self.version.is_none_or(|wanted| wanted == *version));
+        let mut last = String::new();
+        for version in versions {
+            let reply = self.request(Method::GET, &format!("/slurm/v0.0.{version}/ping"), None).await?;
+            if reply.is_unknown_path() {
+                last = reply.text;
+                continue;
+            }
+            let meta = reply.checked()?.meta;
+            return Ok(Server {
+                version,
+                release: meta.slurm.release.0,
+                cluster: meta.slurm.cluster.0,
+                user: meta.client.user.0,
+            });
+        }
+        let wanted = self
+            .version
+            .map_or_else(|| "any API version from v0.0.38 to v0.0.45".into(), |n| format!("API v0.0.{n}"));
+        Err(Error::new(ErrorKind::Config, format!("{} does not serve {wanted}", self.url))
+            .with_reply(&last)
+            .with_hint("give the server's address alone, with no /slurm path; this release speaks v0.0.38 to v0.0.45"))
+    }
+
+    /// Sends a request to `/slurm/VERSION/PATH`, or `/slurmdb/VERSION/PATH` for a path that starts with `db/`.
+    async fn call(&self, method: Method, path: &str, body: Option<String>) -> Result<http::Reply> {
+        let (root, path) = path.strip_prefix("db/").map_or(("slurm", path), |path| ("slurmdb", path));
+        self.request(method, &format!("/{root}/v0.0.{}/{path}", self.server().await?.version), body).await
+    }
+
+    async fn acting_user(&self) -> Result<Option<String>> {
+        let named = match &self.token {
+            Some(token) => crate::jwt::Claims::of(&token.current().await?).user(),
+            None => None,
+        };
+        Ok(self.user.clone().or(named).or(crate::values::owned(&self.server().await?.user)))
+    }
+}
+
+fn refuse_other_clusters<'a>(mut ids: impl Iterator<Item = &'a JobId>) -> Result<()> {
+    match ids.find_map(JobId::cluster) {
+        Some(cluster) => Err(Error::new(
+            ErrorKind::Invalid,
+            format!("slurmrestd cannot reach another cluster, such as {cluster:?}"),
+        )
+        .with_hint("use that cluster's own server, and the id alone")),
+        None => Ok(()),
+    }
+}
+
+#[async_trait]
+impl Scheduler for SlurmRest {
+    async fn capabilities(&self) -> Result<Capabilities> {
+        let server = self.server().await?;
+        // Before 23.11 the server does not tell the cluster's name.
+        let mut capabilities =
+            Capabilities::new(Family::Slurm, crate::values::present(&server.cluster).unwrap_or(&self.url));
+        (capabilities.version, capabilities.user) =
+            (crate::values::owned(&server.release), self.acting_user().await?);
+        Ok(capabilities)
+    }
+
+    async fn preview(&self, submission: &Submission) -> Result<Preview> {
+        let version = self.server().await?.version;
+        let (job, script) = submit::describe(submission, version, false)?;
+        Ok(Preview::new(format!("POST /slurm/v0.0.{version}/job/submit {job}"), script))
+    }
+
+    async fn submit(&self, submission: &Submission) -> Result<Accepted> {
+        self.send(submission).await
+    }
+
+    async fn jobs(&self, query: &JobQuery) -> Result<Listing> {
+        refuse_other_clusters(query.ids.iter().flatten())?;
+        match &query.ids {
+            _ if query.is_empty() => Ok(Listing::default()),
+            Some(ids) if query.state_only && self.server().await?.version >= 40 => {
+                self.states(query, ids).await
+            }
+            _ => self.details(query).await,
+        }
+    }
+
+    async fn history(&self, query: &JobQuery) -> Result<Listing> {
+        refuse_other_clusters(query.ids.iter().flatten())?;
+        if query.is_empty() { Ok(Listing::default()) } else { self.accounted(query).await }
+    }
+
+    async fn control(&self, request: &Control) -> Result<Vec<Result<()>>> {
+        refuse_other_clusters(request.ids.iter())?;
+        if request.ids.is_empty() { Ok(Vec::new()) } else { self.act(request).await }
+    }
+
+    async fn nodes(&self) -> Result<Vec<Node>> {
+        Ok(self.call(Method::GET, "nodes?flags=ALL", None).await?.read::<Nodes>()?.read())
+    }
+
+    async fn queues(&self) -> Result<Vec<Queue>> {
+        Ok(self.call(Method::GET, "partitions?flags=ALL", None).await?.read::<Partitions>()?.read())
+    }
+}

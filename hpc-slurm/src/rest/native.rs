@@ -1,0 +1,173 @@
+//! sbatch's options that have no typed field, as keys for slurmrestd.
+
+use hpc_core::{Error, Memory, Native, Result, units::whole_minutes};
+use serde_json::{Value, json};
+
+use super::submit::Description;
+use crate::{lower::MemoryScope, values};
+
+/// Options whose text is passed on: the option, and its key.
+const TEXTS: [(&str, &str); 19] = [
+    ("account", "account"),
+    ("acctg-freq", "account_gather_frequency"),
+    ("batch", "batch_features"),
+    ("bb", "burst_buffer"),
+    ("cluster-constraint", "cluster_constraint"),
+    ("container", "container"),
+    ("error", "standard_error"),
+    ("input", "standard_input"),
+    ("licenses", "licenses"),
+    ("mail-user", "mail_user"),
+    ("mcs-label", "mcs_label"),
+    ("network", "network"),
+    ("output", "standard_output"),
+    ("partition", "partition"),
+    ("prefer", "prefer"),
+    ("qos", "qos"),
+    ("reservation", "reservation"),
+    ("wckey", "wckey"),
+    ("extra", "extra"),
+];
+
+/// Options that take a whole number.
+const NUMBERS: [(&str, &str); 11] = [
+    ("core-spec", "core_specification"),
+    ("cores-per-socket", "cores_per_socket"),
+    ("cpus-per-task", "cpus_per_task"),
+    ("mincpus", "minimum_cpus_per_node"),
+    ("ntasks", "tasks"),
+    ("ntasks-per-core", "tasks_per_core"),
+    ("ntasks-per-node", "tasks_per_node"),
+    ("ntasks-per-socket", "tasks_per_socket"),
+    ("sockets-per-node", "sockets_per_node"),
+    ("thread-spec", "thread_specification"),
+    ("threads-per-core", "threads_per_core"),
+];
+
+pub(super) fn add(job: &mut Description, option: &Native) -> Result<()> {
+    translate(job, option.name.trim_start_matches('-'), option.value.as_deref().unwrap_or_default())
+        .ok_or_else(|| {
+            Error::unsupported(
+                "native",
+                format!(
+                    "{option} cannot be passed to slurmrestd v0.0.{}, or not with this value",
+                    job.version
+                ),
+            )
+            .with_hint("leave it out, or use Slurm's commands")
+        })
+}
+
+fn translate(job: &mut Description, name: &str, value: &str) -> Option<()> {
+    let key_in =
+        |table: &[(&str, &'static str)]| table.iter().find(|entry| entry.0 == name).map(|entry| entry.1);
+    let mib = || Some(Memory::parse_in(value, Memory::mib(1)).ok()?.as_mib());
+    let minutes = || values::duration(value).map(whole_minutes);
+    let flag = |flag: &str| ("flags", json!([flag]));
+    if let Some(key) = key_in(&TEXTS) {
+        job.set(key, value);
+        return Some(());
+    }
+    if let Some(key) = key_in(&NUMBERS) {
+        job.set(key, value.parse::<u32>().ok()?);
+        return Some(());
+    }
+    match (name, value) {
+        // A job always gets the login environment here, and nothing of the caller's.
+        ("export", _) if ["ALL", "NONE"].contains(&&*value.to_ascii_uppercase()) => {}
+        ("get-user-env" | "ignore-pbs" | "verbose", _) => {}
+        ("mem", _) => job.memory(MemoryScope::Node, mib()?),
+        ("mem-per-cpu", _) => job.memory(MemoryScope::Cpu, mib()?),
+        ("mem-per-gpu", _) => job.memory(MemoryScope::Gpu, mib()?),
+        ("tmp", _) => job.set("temporary_disk_per_node", mib()?),
+        ("time", _) if matches!(&*value.to_ascii_uppercase(), "0" | "-1" | "INFINITE" | "UNLIMITED") => {
+            job.either(
+                ("time_limit", "UNLIMITED".into()),
+                ("time_limit", json!({"set": false, "infinite": true})),
+            );
+        }
+        ("time", _) => job.set("time_limit", minutes()?),
+        ("time-min", _) => job.set("time_minimum", minutes()?),
+        ("nice", _) => job.set("nice", if value.is_empty() { 100 } else { value.parse::<i32>().ok()? }),
+        ("nodes", _) => {
+            let (least, most) = value.split_once('-').unwrap_or((value, value));
+            job.nodes(least.parse().ok()?, most.parse().ok()?);
+        }
+        ("nodelist", _) if !value.contains('/') => {
+            job.either(("nodelist", value.into()), ("required_nodes", json!([value])))
+        }
+        ("gpus", _) => job.gpus("job", value),
+        ("gpus-per-node" | "gpus-per-socket" | "gpus-per-task", _) => {
+            job.gpus(&name["gpus-per-".len()..], value)
+        }
+        ("cpus-per-gpu", _) if !job.is_old() => job.add_tres("cpus_per_tres", [format!("gpu:{value}")]),
+        ("gres-flags", "enforce-binding") => {
+            job.either(("gres_flags", value.into()), flag("GRES_BINDING_ENFORCED"))
+        }
+        ("gres-flags", "disable-binding") => {
+            job.either(("gres_flags", value.into()), flag("GRES_BINDING_DISABLED"))
+        }
+        ("gpu-bind", _) => {
+            job.either(("gpu_binding", value.into()), ("tres_bind", format!("gres/gpu:{value}").into()))
+        }
+        ("gpu-freq", _) => {
+            job.either(("gpu_frequency", value.into()), ("tres_freq", format!("gpu:{value}").into()))
+        }
+        ("mail-type", _) => job.either(("mail_type", value.into()), ("mail_type", mail_types(value)?)),
+        ("open-mode", "append" | "truncate") => {
+            job.either(("open_mode", value.into()), ("open_mode", json!([value.to_ascii_uppercase()])))
+        }
+        ("exclusive", "user" | "mcs") => job.either(("exclusive", value.into()), ("shared", json!([value]))),
+        ("exclusive", "") => job.either(("exclusive", "exclusive".into()), ("shared", json!(["none"]))),
+        ("oversubscribe", _) => {
+            job.either(("oversubscribe", true.into()), ("shared", json!(["oversubscribe"])))
+        }
+        ("requeue", _) => job.set("requeue", true),
+        ("no-requeue", _) => job.either(("no_requeue", true.into()), ("requeue", false.into())),
+        ("no-kill", "") => job.either(("no_kill", true.into()), ("kill_on_node_fail", false.into())),
+        ("contiguous", _) => job.set("contiguous", true),
+        ("spread-job", _) => job.either(("spread_job", true.into()), flag("SPREAD_JOB")),
+        ("use-min-nodes", _) => job.either(("minimum_nodes", true.into()), flag("PREFER_MINIMUM_NODE_COUNT")),
+        ("wait-all-nodes", "0" | "1") => job.set("wait_all_nodes", value == "1"),
+        ("kill-on-invalid-dep", "yes" | "no") => job.kill_on_invalid_dependency(value == "yes"),
+        ("distribution", _) => job.set("distribution", value),
+        ("hint", "nomultithread") if !job.is_old() => {
+            job.set("threads_per_core", 1);
+            job.set("cpu_binding_flags", json!(["CPU_BIND_TO_THREADS", "CPU_BIND_ONE_THREAD_PER_CORE"]));
+        }
+        ("signal", _) if !job.is_old() => {
+            let (signal, delay) = value.split_once('@').unwrap_or((value, "60"));
+            let (flags, signal) = signal
+                .strip_prefix("B:")
+                .map_or((json!([]), signal), |signal| (json!(["BATCH_JOB"]), signal));
+            job.set("kill_warning_flags", flags);
+            job.set("kill_warning_signal", Some(signal).filter(|signal| !signal.contains(':'))?);
+            job.set("kill_warning_delay", delay.parse::<u16>().ok()?);
+        }
+        ("signal", _) if !value.starts_with("B:") => job.set("signal", value),
+        ("begin", _) if job.is_old() => job.set("begin_time", value),
+        ("cpus-per-gpu" | "deadline", _) if job.is_old() => job.set(&name.replace('-', "_"), value),
+        _ => return None,
+    }
+    Some(())
+}
+
+fn mail_types(list: &str) -> Option<Value> {
+    let mut types = Vec::new();
+    for word in list.to_ascii_uppercase().split(',') {
+        types.extend_from_slice(match word {
+            "NONE" => &[],
+            "ALL" => &["BEGIN", "END", "FAIL", "REQUEUE", "STAGE_OUT", "INVALID_DEPENDENCY"],
+            "INVALID_DEPEND" => &["INVALID_DEPENDENCY"],
+            "TIME_LIMIT" => &["TIME=100%"],
+            "TIME_LIMIT_90" => &["TIME=90%"],
+            "TIME_LIMIT_80" => &["TIME=80%"],
+            "TIME_LIMIT_50" => &["TIME=50%"],
+            _ => {
+                const SAME: [&str; 6] = ["BEGIN", "END", "FAIL", "REQUEUE", "STAGE_OUT", "ARRAY_TASKS"];
+                std::slice::from_ref(SAME.iter().find(|same| **same == word)?)
+            }
+        });
+    }
+    Some(types.into())
+}

@@ -1,0 +1,257 @@
+use hpc_core::{Accepted, Error, ErrorKind, GpuScope, JobId, Result, Submission};
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{SlurmRest, native};
+use crate::{
+    lower::{self, Lowered, MemoryScope},
+    wire::{Envelope, Number, Text},
+};
+
+/// A job's description in one version's spelling.
+pub(super) struct Description {
+    pub(super) version: u8,
+    keys: Map<String, Value>,
+}
+
+impl Description {
+    /// v0.0.38 mirrors sbatch's options. Later versions mirror the controller's own record.
+    pub(super) fn is_old(&self) -> bool {
+        self.version == 38
+    }
+
+    pub(super) fn set(&mut self, key: &str, value: impl Into<Value>) {
+        match (self.keys.get_mut(key), value.into()) {
+            (_, Value::Null) => {}
+            (Some(Value::Array(flags)), Value::Array(more)) => flags.extend(more),
+            (_, value) => _ = self.keys.insert(key.to_owned(), value),
+        }
+    }
+
+    pub(super) fn either(&mut self, old: (&str, Value), new: (&str, Value)) {
+        let (key, value) = if self.is_old() { old } else { new };
+        self.set(key, value);
+    }
+
+    /// Adds generic resources, such as `gpu:a100:2`, to a list of trackable ones.
+    pub(super) fn add_tres(&mut self, key: &str, gres: impl IntoIterator<Item = String>) {
+        let prefix = if self.version == 39 { "gres:" } else { "gres/" };
+        let before = self.keys.get(key).and_then(Value::as_str).map(str::to_owned);
+        let list: Vec<_> =
+            before.into_iter().chain(gres.into_iter().map(|entry| format!("{prefix}{entry}"))).collect();
+        self.set(key, (!list.is_empty()).then(|| list.join(",")));
+    }
+
+    /// `amount` is as for `--gpus`, and `scope` is `job`, `node`, `socket` or `task`.
+    pub(super) fn gpus(&mut self, scope: &str, amount: &str) {
+        match scope {
+            _ if !self.is_old() => self.add_tres(
+                &format!("tres_per_{scope}"),
+                amount.split(',').map(|amount| format!("gpu:{amount}")),
+            ),
+            "job" => self.set("gpus", amount),
+            _ => self.set(&format!("gpus_per_{scope}"), amount),
+        }
+    }
+
+    pub(super) fn memory(&mut self, scope: MemoryScope, mib: u64) {
+        match scope {
+            MemoryScope::Node => self.set("memory_per_node", mib),
+            MemoryScope::Cpu => self.set("memory_per_cpu", mib),
+            MemoryScope::Gpu if self.is_old() => self.set("memory_per_gpu", mib),
+            MemoryScope::Gpu => self.add_tres("memory_per_tres", [format!("gpu:{mib}")]),
+        }
+    }
+
+    pub(super) fn nodes(&mut self, least: u32, most: u32) {
+        self.either(("nodes", json!([least, most])), ("minimum_nodes", least.into()));
+        self.either(("", Value::Null), ("maximum_nodes", most.into()));
+    }
+
+    pub(super) fn kill_on_invalid_dependency(&mut self, kills: bool) {
+        let flag = if kills { "KILL_INVALID_DEPENDENCY" } else { "NO_KILL_INVALID_DEPENDENCY" };
+        self.either(("kill_on_invalid_dependency", kills.into()), ("flags", json!([flag])));
+    }
+
+    /// sbatch works out the CPUs and nodes that tasks imply. From v0.0.39 the server leaves that to us.
+    fn imply_counts(&mut self) {
+        let number = |key: &str| self.keys.get(key).and_then(Value::as_u64);
+        let (nodes, tasks, per_node, cpus) =
+            (number("minimum_nodes"), number("tasks"), number("tasks_per_node"), number("cpus_per_task"));
+        if self.is_old() {
+            return;
+        }
+        let all_tasks = tasks.unwrap_or(nodes.unwrap_or(1).saturating_mul(per_node.unwrap_or(1)));
+        let flags = [tasks.map(|_| "EXACT_TASK_COUNT_REQUESTED"), cpus.map(|_| "EXACT_CPU_COUNT_REQUESTED")];
+        let has_own_minimum = self.keys.contains_key("minimum_cpus_per_node");
+        self.set("minimum_cpus", all_tasks.saturating_mul(cpus.unwrap_or(1)).min(u64::from(i32::MAX as u32)));
+        self.set(
+            "minimum_cpus_per_node",
+            Some(per_node.unwrap_or(1).saturating_mul(cpus.unwrap_or(1)).min(65_533))
+                .filter(|_| !has_own_minimum),
+        );
+        self.set("tasks", per_node.and(nodes).map(|_| all_tasks));
+        self.set(
+            "flags",
+            Some(flags.into_iter().flatten().collect::<Vec<_>>()).filter(|flags| !flags.is_empty()),
+        );
+    }
+}
+
+/// The job object and the script. Without `with_values`, variables are shown by name alone.
+pub(super) fn describe(submission: &Submission, version: u8, with_values: bool) -> Result<(Value, String)> {
+    let Lowered {
+        name,
+        comment,
+        partition,
+        account,
+        qos,
+        reservation,
+        nodes,
+        tasks,
+        tasks_per_node,
+        cpus_per_task,
+        memory,
+        gres,
+        gpus,
+        minutes,
+        begin,
+        workdir,
+        stdin,
+        stdout,
+        stderr,
+        constraint,
+        exclude,
+        exclusive,
+        array,
+        dependency,
+        hold,
+        requeue,
+        warning,
+        native,
+    } = lower::lower(submission)?;
+    let mut job = Description { version, keys: Map::new() };
+    let texts = [
+        ("name", Some(name)),
+        ("comment", comment),
+        ("partition", partition),
+        ("account", account),
+        ("qos", qos),
+        ("reservation", reservation),
+        ("current_working_directory", Some(workdir)),
+        ("standard_input", stdin.or(Some("/dev/null".into()))),
+        ("standard_output", stdout),
+        ("standard_error", stderr),
+        ("constraints", constraint),
+        ("array", array),
+        ("dependency", dependency.clone()),
+    ];
+    texts.into_iter().for_each(|(key, text)| job.set(key, text));
+    [("tasks", tasks), ("tasks_per_node", tasks_per_node), ("cpus_per_task", cpus_per_task)]
+        .into_iter()
+        .for_each(|(key, count)| job.set(key, count));
+    job.set("time_limit", minutes);
+    job.set("hold", hold.then_some(true));
+    nodes.into_iter().for_each(|nodes| job.nodes(nodes, nodes));
+    memory.into_iter().for_each(|(scope, mib)| job.memory(scope, mib));
+    match gpus {
+        Some((GpuScope::Node, amount)) => job.gpus("node", &amount),
+        Some((GpuScope::Task, amount)) => job.gpus("task", &amount),
+        Some((GpuScope::Job, amount)) => job.gpus("job", &amount),
+        None => {}
+    }
+    if job.is_old() {
+        job.set("gres", (!gres.is_empty()).then(|| gres.join(",")))
+    } else {
+        job.add_tres("tres_per_node", gres)
+    }
+    job.either(("begin_time", begin.map(|epoch| format!("uts{epoch}")).into()), ("begin_time", begin.into()));
+    job.either(
+        ("exclude_nodes", exclude.clone().into()),
+        ("excluded_nodes", exclude.map(|list| vec![list]).into()),
+    );
+    if exclusive {
+        job.either(("exclusive", "exclusive".into()), ("shared", json!(["none"])));
+    }
+    job.either(
+        (if requeue == Some(true) { "requeue" } else { "no_requeue" }, requeue.map(|_| true).into()),
+        ("requeue", requeue.into()),
+    );
+    if dependency.is_some() && native.iter().all(|option| option.name != "--kill-on-invalid-dep") {
+        job.kill_on_invalid_dependency(true);
+    }
+    // v0.0.38 cannot have the batch script warned, so there the script keeps the time itself.
+    match warning {
+        Some(_) if job.is_old() && minutes.is_none() => {
+            return Err(Error::unsupported(
+                "warning",
+                "API v0.0.38 cannot warn a job that has no time limit of its own",
+            )
+            .with_hint("set `time_limit`"));
+        }
+        Some(warning) if !job.is_old() => {
+            job.set("kill_warning_flags", json!(["BATCH_JOB"]));
+            job.set("kill_warning_signal", warning.signal.name());
+            job.set("kill_warning_delay", warning.before.as_secs());
+        }
+        _ => {}
+    }
+    native.iter().try_for_each(|option| native::add(&mut job, option))?;
+    job.imply_counts();
+
+    let script = lower::script(submission, |dialect| {
+        (dialect.fetches_environment, dialect.times_warning) = (true, version == 38)
+    });
+    let variables =
+        script.env.into_iter().map(|(name, value)| (name, if with_values { value } else { "...".into() }));
+    // An empty environment counts as a missing one.
+    let variables: Vec<_> = variables.chain([("SLURM_EXPORT_ENV".into(), "ALL".into())]).collect();
+    let as_list: Vec<_> = variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    job.either(("environment", variables.into_iter().collect()), ("environment", as_list.into()));
+    Ok((job.keys.into(), script.text))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Submitted {
+    job_id: Number,
+    job_submit_user_msg: Text,
+}
+
+impl SlurmRest {
+    pub(super) async fn send(&self, submission: &Submission) -> Result<Accepted> {
+        let (job, script) = describe(submission, self.server().await?.version, true)?;
+        let reply = self
+            .call(Method::POST, "job/submit", Some(json!({"script": script, "job": job}).to_string()))
+            .await?;
+        let submitted: Submitted = serde_json::from_str(&reply.text).unwrap_or_default();
+        // A held job comes with an entry in `errors`, so the id decides.
+        let Some(number) = submitted.job_id.0.filter(|number| *number > 0 && reply.status == 200) else {
+            let error = reply.failure();
+            let words = format!("{}\n{}", error.reply().unwrap_or_default(), &*submitted.job_submit_user_msg);
+            // Which limit was met is told in the message for the user alone.
+            return Err(crate::failure::recognise(&words)
+                .filter(|_| error.kind() == ErrorKind::Rejected)
+                .unwrap_or_else(|| error.with_reply(&words)));
+        };
+        let Envelope { warnings, .. } = reply.envelope().unwrap_or_default();
+        if let Some(ignored) = warnings.iter().find(|warning| warning.description.contains("Ignoring")) {
+            // The server has queued less than was asked for, which may be a job with no GPU.
+            let cancelled = self
+                .call(Method::DELETE, &format!("job/{number}"), None)
+                .await
+                .and_then(|reply| reply.checked());
+            let fate = if cancelled.is_ok() { "has been cancelled" } else { "could not be cancelled" };
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                format!("slurmrestd ignored part of the request, and job {number} {fate}"),
+            )
+            .with_reply(&ignored.description)
+            .with_hint("choose another version with `api_version`, or use Slurm's commands"));
+        }
+        let mut accepted = Accepted::new(JobId::new(number));
+        accepted.notes = submitted.job_submit_user_msg.lines().map(Into::into).collect();
+        Ok(accepted)
+    }
+}

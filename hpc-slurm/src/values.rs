@@ -1,0 +1,204 @@
+//! Single values as Slurm writes them, in text and in JSON alike.
+
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use hpc_core::{JobId, JobRecord, JobState, JobState::*, NodeState, hostlist};
+
+/// `None` for each of Slurm's ways of saying nothing.
+pub(crate) fn present(text: &str) -> Option<&str> {
+    Some(text).filter(|text| {
+        !matches!(*text, "" | "(null)" | "N/A" | "None" | "none" | "None assigned" | "Unknown")
+    })
+}
+
+pub(crate) fn owned(text: &str) -> Option<String> {
+    present(text).map(str::to_owned)
+}
+
+fn state_of(word: &str) -> Option<JobState> {
+    Some(match word {
+        "PENDING" | "REQUEUED" | "REQUEUE_FED" => Pending,
+        "REQUEUE_HOLD" | "RESV_DEL_HOLD" | "SPECIAL_EXIT" => Held,
+        // A job that is completing may yet be requeued, and its files may not be written out.
+        "RUNNING" | "CONFIGURING" | "COMPLETING" | "SIGNALING" | "STAGE_OUT" | "RESIZING"
+        | "POWER_UP_NODE" => Running,
+        "SUSPENDED" | "STOPPED" => Suspended,
+        "COMPLETED" => Completed,
+        "FAILED" => Failed,
+        "CANCELLED" => Cancelled,
+        "TIMEOUT" | "DEADLINE" => Timeout,
+        "OUT_OF_MEMORY" => OutOfMemory,
+        "PREEMPTED" => Preempted,
+        "NODE_FAIL" | "BOOT_FAIL" => NodeFailure,
+        _ => return None,
+    })
+}
+
+/// A record from a state, which JSON may follow with flags, and a reason.
+pub(crate) fn record<'a>(id: JobId, words: impl IntoIterator<Item = &'a str>, reason: &str) -> JobRecord {
+    let mut words = words.into_iter();
+    let first = words.next().unwrap_or_default();
+    let (word, by_whom) = first.split_once(' ').unwrap_or((first, ""));
+    let Some(base) = state_of(word.trim_end_matches('+')) else {
+        return JobRecord::new(id, Unknown).with_reason(first);
+    };
+    let state = words.fold(base, |state, flag| match (state_of(flag), state) {
+        _ if flag == "REVOKED" => Unknown,
+        (Some(Held), _) | (Some(Suspended), Running) => state_of(flag).unwrap_or(state),
+        (Some(flagged @ (Pending | Running)), _) if state.is_final() => flagged,
+        _ => state,
+    });
+    let is_held = state == Pending
+        && (reason.contains("JobHeld") || reason.contains("held") || reason == "JobHoldMaxRequeue");
+    let mut record = JobRecord::new(id, if is_held { Held } else { state });
+    record.reason = owned(reason).or_else(|| present(by_whom).map(|by_whom| format!("cancelled {by_whom}")));
+    record
+}
+
+/// An exit code and a signal, from `3:0` or a wait status.
+pub(crate) fn exit(text: &str) -> (Option<i32>, Option<i32>) {
+    match text.split_once(':') {
+        Some((code, signal)) => (code.parse().ok(), signal.parse().ok()),
+        None => text.parse().map_or((None, None), wait_status),
+    }
+}
+
+pub(crate) fn wait_status(status: u64) -> (Option<i32>, Option<i32>) {
+    match (status & 0x7f) as i32 {
+        _ if status > 0xffff => (None, None),
+        0 => (Some((status >> 8) as i32), None),
+        signal => (None, Some(signal)),
+    }
+}
+
+pub(crate) fn time(epoch: u64) -> Option<SystemTime> {
+    (1..u64::from(u32::MAX) - 1).contains(&epoch).then(|| UNIX_EPOCH + Duration::from_secs(epoch))
+}
+
+pub(crate) fn time_in(text: &str) -> Option<SystemTime> {
+    time(text.parse().ok()?)
+}
+
+/// Reads `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` and `D-H:M:S`.
+pub(crate) fn duration(text: &str) -> Option<Duration> {
+    let (days, clock) = text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));
+    let number = |part: &str| {
+        part.bytes().all(|b| b.is_ascii_digit() || b == b'.').then(|| part.parse::<f64>().ok())?
+    };
+    let parts: Vec<f64> = clock.split(':').map(number).collect::<Option<_>>()?;
+    let units: &[f64] = match (days, parts.len()) {
+        (None, 1 | 2) => &[60.0, 1.0],
+        (_, 1..=3) => &[3600.0, 60.0, 1.0],
+        _ => return None,
+    };
+    let seconds: f64 = parts.iter().zip(units).map(|(part, unit)| part * unit).sum();
+    Duration::try_from_secs_f64(days.map_or(Some(0.0), number)? * 86_400.0 + seconds).ok()
+}
+
+pub(crate) fn nodes(list: &str) -> Vec<String> {
+    present(list).and_then(|list| hostlist::expand(list).ok()).unwrap_or_default()
+}
+
+/// Reads a state such as `mixed+drain`, `drained*` or `idle~`, or the words of a list.
+pub(crate) fn node_state(text: &str) -> NodeState {
+    let text = text.to_ascii_lowercase();
+    let has =
+        |starts: &[&str]| text.split('+').any(|word| starts.iter().any(|start| word.starts_with(start)));
+    if has(&["drain", "maint", "fail", "reboot_issued"]) || text.contains('$') {
+        NodeState::Drained
+    } else if has(&["down", "not_responding", "no_respond", "inval", "future", "unk"]) || text.contains('*') {
+        NodeState::Down
+    } else if has(&["powered_down", "powering_down"]) || text.contains(['~', '%']) {
+        NodeState::PoweredOff
+    } else {
+        NodeState::Up
+    }
+}
+
+/// The file that a job's file name pattern means. `raw_id` is the id that Slurm gives an array task itself.
+pub(crate) fn log_file(pattern: &str, workdir: &str, record: &JobRecord, raw_id: u64) -> Option<PathBuf> {
+    let mut path = String::new();
+    let mut rest = present(pattern)?;
+    while let Some((before, after)) = rest.split_once('%') {
+        path.push_str(before);
+        let (digits, after) =
+            after.split_at(after.find(|c: char| !c.is_ascii_digit()).unwrap_or(after.len()));
+        let padded = |number: u64| format!("{number:0width$}", width = digits.parse().unwrap_or(0).min(10));
+        let letter = after.chars().next()?;
+        path += &match letter {
+            '%' => "%".to_owned(),
+            'A' => padded(record.id.number()),
+            'a' => padded(record.id.index().unwrap_or(u32::MAX - 1).into()),
+            'j' => padded(raw_id),
+            'n' | 't' => padded(0),
+            'x' => record.name.clone()?,
+            'u' => record.user.clone()?,
+            'N' => record.nodes.first()?.clone(),
+            _ => return None,
+        };
+        rest = &after[letter.len_utf8()..];
+    }
+    Some(Path::new(workdir).join(path + rest))
+}
+
+/// Sets where a job's output is. Slurm says nothing for the defaults.
+pub(crate) fn set_logs(record: &mut JobRecord, [stdout, stderr, workdir]: [&str; 3], raw_id: u64) {
+    let default = if record.id.index().is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" };
+    // Waiting tasks share a record, in which some releases have filled in the index as "none".
+    let path = |pattern: &str| log_file(&pattern.replace("4294967294", "%a"), workdir, record, raw_id);
+    (record.stdout, record.stderr) = (path(present(stdout).unwrap_or(default)), path(stderr));
+}
+
+/// Accounting has a row for each attempt. This puts them in order, and counts those that were cut short.
+pub(crate) fn number_attempts(records: &mut [JobRecord]) {
+    // On 22.05 a range of waiting tasks still takes in those that have left it.
+    records.sort_by(|a, b| {
+        (&a.id, a.submitted, a.state.is_final()).cmp(&(&b.id, b.submitted, b.state.is_final()))
+    });
+    for rows in records.chunk_by_mut(|a, b| a.id == b.id) {
+        for at in 1..rows.len() {
+            let earlier = &rows[at - 1];
+            let was_requeued =
+                matches!(earlier.state, Pending | NodeFailure | Preempted) && earlier.started.is_some();
+            rows[at].attempt = rows[at].attempt.max(if was_requeued { earlier.attempt + 1 } else { 0 });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn state(words: &[&str], reason: &str) -> JobState {
+        record(JobId::new(1), words.iter().copied(), reason).state
+    }
+
+    #[test]
+    fn states_flags_and_reasons_are_read_together() {
+        assert_eq!(state(&["CANCELLED by 1042"], ""), Cancelled);
+        assert_eq!(state(&["PENDING"], "launch failed requeued held"), Held);
+        assert_eq!(state(&["PENDING", "REQUEUED"], "BeginTime"), Pending);
+        assert_eq!(state(&["NODE_FAIL", "COMPLETING"], ""), Running);
+        assert_eq!(state(&["PENDING", "COMPLETING"], ""), Pending);
+        let unknown = record(JobId::new(1), ["HIBERNATING"], "");
+        assert_eq!((unknown.state, unknown.reason.as_deref()), (Unknown, Some("HIBERNATING")));
+    }
+
+    #[test]
+    fn exit_codes_come_as_pairs_or_wait_statuses() {
+        assert_eq!([exit("3:0").0, exit("768").0, exit("35072").0], [Some(3), Some(3), Some(137)]);
+        assert_eq!([exit("0:9").1, exit("9").1, exit("4021").1], [Some(9), Some(9), Some(53)]);
+    }
+
+    #[test]
+    fn a_bare_pair_is_minutes_and_seconds() {
+        let seconds = |text| duration(text).map(|time| time.as_secs());
+        assert_eq!(
+            ["4:00", "2-12", "90", "1-00:00:01", "UNLIMITED"].map(seconds),
+            [Some(240), Some(216_000), Some(5400), Some(86_401), None]
+        );
+    }
+}

@@ -1,0 +1,255 @@
+use std::time::Duration;
+
+use hpc_core::{JobId, JobQuery, JobRecord, JobState, Listing, Memory};
+use serde::Deserialize;
+
+use super::shapes::{Exit, Number, Text};
+use crate::{gres, ids, values};
+
+/// The jobs that one record stands for. `None` if its range of tasks was cut short.
+fn ids_of(raw: Number, array: Number, task: Number, range: &str) -> Option<Vec<JobId>> {
+    match (array.0.filter(|array| *array > 0), task.0.and_then(|task| u32::try_from(task).ok())) {
+        (Some(array), Some(task)) if task < u32::MAX - 1 => Some(vec![JobId::new(array).task(task)]),
+        (Some(array), _) if range.starts_with("0x") => {
+            bits(&range[2..]).map(|bits| bits.into_iter().map(|bit| JobId::new(array).task(bit)).collect())
+        }
+        (Some(array), _) if !range.is_empty() => ids::tasks(array, range),
+        _ => Some(vec![JobId::new(raw.0?)]),
+    }
+}
+
+/// Accounting gives a range of tasks as a mask in hexadecimal.
+fn bits(mask: &str) -> Option<Vec<u32>> {
+    let digits: Vec<u32> = mask.chars().rev().map(|digit| digit.to_digit(16)).collect::<Option<_>>()?;
+    Some((0..digits.len() as u32 * 4).filter(|bit| digits[*bit as usize / 4] >> (bit % 4) & 1 == 1).collect())
+}
+
+/// A row of `/jobs/state`.
+#[derive(Deserialize)]
+pub(crate) struct StateOnly {
+    pub(crate) job_id: Text,
+    state: Text,
+}
+
+pub(crate) fn states(rows: &[StateOnly], query: &JobQuery) -> Listing {
+    let mut listing = Listing::default();
+    for row in rows {
+        match ids::expand(&row.job_id) {
+            Some(ids) => ids::push_wanted(&mut listing, query, None, ids, |id| {
+                values::record(id, row.state.split(','), "")
+            }),
+            None => listing.unreadable.push(row.job_id.0.clone()),
+        }
+    }
+    listing
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct LiveJob {
+    pub(crate) job_id: Number,
+    pub(crate) array_job_id: Number,
+    array_task_id: Number,
+    pub(crate) array_task_string: Text,
+    job_state: Text,
+    state_reason: Text,
+    exit_code: Exit,
+    restart_cnt: Number,
+    submit_time: Number,
+    start_time: Number,
+    end_time: Number,
+    nodes: Text,
+    tres_alloc_str: Text,
+    tres_per_node: Text,
+    tres_per_job: Text,
+    pub(crate) user_name: Text,
+    partition: Text,
+    name: Text,
+    comment: Text,
+    standard_output: Text,
+    standard_error: Text,
+    current_working_directory: Text,
+}
+
+impl LiveJob {
+    pub(crate) fn ids(&self) -> Option<Vec<JobId>> {
+        ids_of(self.job_id, self.array_job_id, self.array_task_id, &self.array_task_string)
+    }
+
+    pub(crate) fn record(&self, id: JobId) -> JobRecord {
+        let mut record = values::record(id, self.job_state.split(','), &self.state_reason);
+        (record.exit_code, record.signal) = self.exit_code.0;
+        record.attempt = self.restart_cnt.0.unwrap_or(0) as u32;
+        [record.submitted, record.started, record.ended] =
+            [self.submit_time, self.start_time, self.end_time].map(|time| values::time(time.0?));
+        record.nodes = values::nodes(&self.nodes);
+        record.gpus = gres::allocated_in(&self.tres_alloc_str);
+        gres::name_from_request(&mut record.gpus, &[&self.tres_per_node, &self.tres_per_job]);
+        [record.user, record.queue, record.comment] =
+            [&self.user_name, &self.partition, &self.comment].map(|text| values::owned(text));
+        record.name = Some(self.name.0.clone());
+        values::set_logs(
+            &mut record,
+            [&self.standard_output, &self.standard_error, &self.current_working_directory],
+            self.job_id.0.unwrap_or(0),
+        );
+        record.without_placeholders()
+    }
+}
+
+/// Gives the listing, and the records whose ranges of tasks were cut short.
+pub(crate) fn live(jobs: Vec<LiveJob>, query: &JobQuery) -> (Listing, Vec<LiveJob>) {
+    let (mut listing, mut cut) = (Listing::default(), Vec::new());
+    for job in jobs {
+        match job.ids() {
+            Some(ids) => ids::push_wanted(&mut listing, query, None, ids, |id| job.record(id)),
+            None => cut.push(job),
+        }
+    }
+    (listing, cut)
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct AccountedJob {
+    job_id: Number,
+    array: Array,
+    state: State,
+    exit_code: Exit,
+    restart_cnt: Number,
+    time: Times,
+    nodes: Text,
+    tres: Resources,
+    pub(crate) user: Text,
+    partition: Text,
+    name: Text,
+    comment: Comment,
+    stdout_expanded: Text,
+    stderr_expanded: Text,
+    steps: Vec<Step>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Array {
+    job_id: Number,
+    task_id: Number,
+    task: Text,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct State {
+    current: Text,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Comment {
+    job: Text,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Times {
+    submission: Number,
+    start: Number,
+    end: Number,
+    total: CpuTime,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CpuTime {
+    seconds: Number,
+    microseconds: Number,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Resources {
+    allocated: Option<Vec<Resource>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Resource {
+    r#type: Text,
+    name: Text,
+    count: Number,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Step {
+    exit_code: Exit,
+    time: Times,
+    tres: StepResources,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct StepResources {
+    /// In spite of its name, what the step used.
+    requested: Usage,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Usage {
+    max: Option<Vec<Resource>>,
+}
+
+impl CpuTime {
+    fn duration(&self) -> Duration {
+        Duration::from_secs(self.seconds.0.unwrap_or(0))
+            .saturating_add(Duration::from_micros(self.microseconds.0.unwrap_or(0)))
+    }
+}
+
+impl AccountedJob {
+    fn record(&self, id: JobId) -> JobRecord {
+        let mut record = values::record(id, self.state.current.split(','), "");
+        (record.exit_code, record.signal) = self.exit_code.0;
+        if record.state != JobState::Completed && record.exit_code.unwrap_or(0) == 0 {
+            record.signal = record.signal.or(self.steps.first().and_then(|batch| batch.exit_code.0.1));
+        }
+        record.attempt = self.restart_cnt.0.unwrap_or(0) as u32;
+        [record.submitted, record.started, record.ended] =
+            [self.time.submission, self.time.start, self.time.end].map(|time| values::time(time.0?));
+        record.nodes = values::nodes(&self.nodes);
+        let generic = self.tres.allocated.iter().flatten().filter(|resource| &*resource.r#type == "gres");
+        record.gpus =
+            gres::allocated(generic.filter_map(|resource| Some((&*resource.name, resource.count.0?))));
+        let of_steps = self
+            .steps
+            .iter()
+            .map(|step| step.time.total.duration())
+            .fold(Duration::ZERO, Duration::saturating_add);
+        record.cpu_time = Some(self.time.total.duration().max(of_steps)).filter(|time| !time.is_zero());
+        let used = self.steps.iter().flat_map(|step| step.tres.requested.max.iter().flatten());
+        record.peak_memory = used
+            .filter(|resource| &*resource.r#type == "mem")
+            .filter_map(|resource| resource.count.0)
+            .max()
+            .filter(|bytes| *bytes > 0)
+            .map(Memory::bytes);
+        [record.user, record.queue, record.name, record.comment] =
+            [&self.user, &self.partition, &self.name, &self.comment.job].map(|text| values::owned(text));
+        [record.stdout, record.stderr] =
+            [&self.stdout_expanded, &self.stderr_expanded].map(|path| values::present(path).map(Into::into));
+        record.without_placeholders()
+    }
+}
+
+pub(crate) fn history(jobs: Vec<AccountedJob>, query: &JobQuery, cluster: Option<&str>) -> Listing {
+    let mut listing = Listing::default();
+    for job in jobs {
+        match ids_of(job.job_id, job.array.job_id, job.array.task_id, &job.array.task) {
+            Some(ids) => ids::push_wanted(&mut listing, query, cluster, ids, |id| job.record(id)),
+            None => listing.unreadable.push(job.array.task.0),
+        }
+    }
+    values::number_attempts(&mut listing.records);
+    listing
+}

@@ -1,0 +1,85 @@
+//! The conformance suite on every backend. `.ci/run` sets up what the ignored ones need.
+
+use hpc_slurm::{
+    conformance_suite,
+    prelude::*,
+    testing::{FakeCluster, conformance::Target},
+};
+
+mod local {
+    use super::*;
+    conformance_suite!(Target::new(|| Local::new().cpus(8).pretend_gpus("a100", 2)).card("a100"));
+}
+
+mod fake {
+    use super::*;
+    conformance_suite!(Target::new(|| FakeCluster::new().running_programs()).card("a100"));
+}
+
+fn variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: see tests/slurm-lab/README.md"))
+}
+
+/// The lab's commands are on no login shell's PATH, and a job that runs this suite needs the lab's address.
+fn on_the_lab<S: Scheduler>(make: fn() -> S) -> Target {
+    let is_passed = |name: &str| {
+        name == "PATH"
+            || ["SLURM_LAB_", "SLURMRESTD_", "HPC_TEST_"].iter().any(|start| name.starts_with(start))
+    };
+    let adjust = move |spec| {
+        std::env::vars()
+            .filter(|(name, _)| is_passed(name))
+            .fold(spec, |spec: JobSpec, (name, value)| spec.secret_env(name, value))
+    };
+    Target::new(make).gpu_queue("gpu").card("a100").adjust(adjust)
+}
+
+fn by_rest(make: fn() -> SlurmRest) -> Target {
+    if variable("SLURM_LAB_VERSION").as_str() < "26.05" {
+        on_the_lab(make).without_requeue()
+    } else {
+        on_the_lab(make)
+    }
+}
+
+fn rest(url: String) -> SlurmRest {
+    SlurmRest::new(url).token(Token::new(variable("SLURM_LAB_JWT")))
+}
+
+mod slurm_cli {
+    use super::*;
+    conformance_suite!(
+        #[ignore = "needs slurm-lab"]
+        on_the_lab(Slurm::new)
+    );
+}
+
+mod slurm_rest {
+    use super::*;
+    conformance_suite!(
+        #[ignore = "needs slurm-lab"]
+        by_rest(|| rest(variable("SLURMRESTD_URL")))
+    );
+}
+
+mod slurm_socket {
+    use super::*;
+    conformance_suite!(
+        #[ignore = "needs slurm-lab"]
+        by_rest(|| rest(format!("unix:{}", variable("SLURMRESTD_SOCKET"))))
+    );
+}
+
+mod slurm_ssh {
+    use super::*;
+
+    fn over_ssh() -> Slurm {
+        static SSH: std::sync::LazyLock<Ssh> =
+            std::sync::LazyLock::new(|| Ssh::new("lab").config_file(variable("HPC_TEST_SSH_CONFIG")));
+        Slurm::new().runner(SSH.clone())
+    }
+    conformance_suite!(
+        #[ignore = "needs slurm-lab and sshd-lab"]
+        on_the_lab(over_ssh)
+    );
+}
