@@ -1,1 +1,27 @@
-//! x
+//! Run GPU jobs on whatever scheduler is at hand: Slurm, LSF or this machine.
+//!
+//! ```no_run
+//! use hpc_sdk::prelude::*;
+//!
+//! # #[tokio::main] async fn main() -> hpc_sdk::Result<()> {
+//! let cluster = hpc_sdk::connect().await?;
+//! println!("{}, because {}", cluster.backend, cluster.reason);
+//! let outcome = cluster.submit(JobSpec::new("nvidia-smi").gpus(GpuRequest::new(1))).await?.wait().await?;
+//! println!("{outcome}");
+//! # Ok(()) }
+//! ```
+//!
+//! A program for one kind of scheduler can depend on `hpc-slurm` or `hpc-lsf` alone.
+
+mod connect;
+
+pub use connect::{Backend, Connect, Connection, connect};
+pub use hpc_core::*;
+pub use hpc_slurm as slurm;
+
+/// What most programs need.
+pub mod prelude {
+    pub use hpc_slurm::prelude::*;
+
+    pub use crate::{Backend, Connect};
+}

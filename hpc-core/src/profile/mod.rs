@@ -33,6 +33,12 @@ pub struct Profile {
     pub commands: Option<String>,
     /// The address of slurmrestd.
     pub url: Option<String>,
+    /// A file that holds the token for slurmrestd.
+    pub token_file: Option<PathBuf>,
+    /// A command, word by word, that prints the token.
+    pub token_command: Vec<String>,
+    /// The certificates by which slurmrestd is trusted.
+    pub ca_file: Option<PathBuf>,
     /// The queue of jobs that name none.
     pub queue: Option<String>,
     /// The account of jobs that name none.
@@ -61,6 +67,9 @@ impl Default for Profile {
             ssh: None,
             commands: None,
             url: None,
+            token_file: None,
+            token_command: Vec::new(),
+            ca_file: None,
             queue: None,
             account: None,
             label: None,

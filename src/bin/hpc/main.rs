@@ -1,2 +1,85 @@
-//! x
-fn main() {}
+//! The `hpc` command: a thin program over the public API.
+
+mod args;
+mod jobs;
+mod output;
+mod run;
+mod submit;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use hpc_sdk::{Action, Connect, Connection, Error, ErrorKind, Profile, Result};
+
+use crate::{
+    args::{Cli, Command, Global},
+    output::Output,
+};
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let Cli { global, command } = Cli::parse();
+    ExitCode::from(dispatch(&global, command).await.unwrap_or_else(|error| report(&error)))
+}
+
+/// Prints an error, and gives the exit code for it.
+fn report(error: &Error) -> u8 {
+    output::remark(format_args!("{error}"));
+    match error.kind() {
+        ErrorKind::Invalid | ErrorKind::Config => 2,
+        _ if error.is_temporary() && !error.may_have_applied() => 75,
+        _ => 1,
+    }
+}
+
+async fn dispatch(global: &Global, command: Command) -> Result<u8> {
+    let out = Output { json: global.json };
+    match command {
+        Command::Run(args) => run::run(&global.connect().await?, args, out).await,
+        Command::Submit(args) => submit::submit(&global.connect().await?, args, out).await,
+        Command::Status { ids } => {
+            jobs::status(&global.connect().await?, &ids, global.label.as_deref(), out).await
+        }
+        Command::Wait { ids } => {
+            jobs::wait(&global.connect().await?, &ids, global.label.as_deref(), out).await
+        }
+        Command::Cancel { ids } => {
+            jobs::cancel(&global.connect().await?, &ids, global.label.as_deref(), out).await
+        }
+        Command::Hold { ids } => jobs::control(&global.connect().await?, Action::Hold, &ids, out).await,
+        Command::Release { ids } => jobs::control(&global.connect().await?, Action::Release, &ids, out).await,
+        Command::Requeue { ids } => jobs::control(&global.connect().await?, Action::Requeue, &ids, out).await,
+        Command::Signal { signal, ids } => {
+            jobs::control(&global.connect().await?, Action::Signal(signal), &ids, out).await
+        }
+        Command::Logs { id, follow, stderr } => {
+            jobs::logs(&global.connect().await?, id, follow, stderr, out).await
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "hpc", &mut script);
+            output::print(&String::from_utf8_lossy(&script))?;
+            Ok(0)
+        }
+    }
+}
+
+impl Global {
+    async fn connect(&self) -> Result<Connection> {
+        let profile = match &self.profile {
+            Some(path) => Profile::load(path).await?,
+            None => Connect::users_profile().await?,
+        };
+        let connect = self.scheduler.into_iter().fold(Connect::new().profile(profile), Connect::backend);
+        let connection = self
+            .label
+            .iter()
+            .fold(self.ssh.iter().fold(connect, Connect::ssh), Connect::label)
+            .open()
+            .await?;
+        if connection.is_fallback {
+            output::remark(format_args!("no scheduler was found, so this machine is used"));
+        }
+        Ok(connection)
+    }
+}

@@ -1,0 +1,315 @@
+//! The command line.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use hpc_sdk::{
+    Array, Backend, ComputeCapability, GpuMode, GpuRequest, GpuScope, GpuVendor, JobId, JobSpec, Launcher,
+    Memory, Signal, units::parse_duration,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  hpc run --gpus 1 --gpu-memory 40G --time 2h -- python train.py
+  hpc submit job.sh
+  hpc submit --each commands.txt | xargs hpc wait
+  hpc --ssh login.example.org gpus
+
+Exit codes: 0 done; 1 refused or failed; 2 bad usage or settings; 75 the scheduler is away, try again;
+130 interrupted. `run` and `wait` pass on the job's own code.";
+
+/// Run GPU jobs on Slurm, LSF or this machine
+#[derive(Parser)]
+#[command(name = "hpc", version, after_help = EXAMPLES)]
+pub(crate) struct Cli {
+    #[command(flatten)]
+    pub(crate) global: Global,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Connection and output")]
+pub(crate) struct Global {
+    /// slurm, slurm-rest, lsf or local [default: the one that is found]
+    #[arg(long, global = true, value_name = "NAME", value_parser = parsed::<Backend>)]
+    pub(crate) scheduler: Option<Backend>,
+    /// Run the scheduler's commands on this host
+    #[arg(long, global = true, value_name = "HOST")]
+    pub(crate) ssh: Option<String>,
+    /// A site profile [default: $HPC_PROFILE, or ~/.config/hpc/profile.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) profile: Option<PathBuf>,
+    /// Mark new jobs with this label; with status, wait and cancel, take the jobs that carry it
+    #[arg(long, global = true)]
+    pub(crate) label: Option<String>,
+    /// Print one JSON object a line
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Submit a job, follow its output, and exit with its code. Ctrl-C cancels it
+    #[command(after_help = "Example:\n  hpc run --queue gpu --gpus 2 --card a100 -- python train.py")]
+    Run(RunArgs),
+    /// Submit jobs, and print their ids
+    #[command(
+        after_help = "Examples:\n  hpc submit --gpus 1 -- python train.py\n  hpc submit --time 4h job.sh\n  hpc submit --each commands.txt"
+    )]
+    Submit(SubmitArgs),
+    /// Show jobs; with no id, all of yours in the queue
+    Status {
+        #[arg(value_name = "ID", value_parser = parsed::<JobId>)]
+        ids: Vec<JobId>,
+    },
+    /// Wait for jobs to end, and exit with the code of the first that did not complete
+    Wait {
+        #[arg(value_name = "ID", value_parser = parsed::<JobId>)]
+        ids: Vec<JobId>,
+    },
+    /// Cancel jobs
+    Cancel {
+        #[arg(value_name = "ID", value_parser = parsed::<JobId>)]
+        ids: Vec<JobId>,
+    },
+    /// Keep jobs from starting
+    Hold {
+        #[arg(value_name = "ID", required = true, value_parser = parsed::<JobId>)]
+        ids: Vec<JobId>,
+    },
+    /// Let held jobs start
+    Release {
+        #[arg(value_name = "ID", required = true, value_parser = parsed::<JobId>)]
+        ids: Vec<JobId>,
+    },
+    /// Stop jobs and queue them again
+    Requeue {
+        #[arg(value_name = "ID", required = true, value_parser = parsed::<JobId>)]
+        ids: Vec<JobId>,
+    },
+    /// Send running jobs a signal, such as USR1
+    Signal {
+        #[arg(value_parser = parsed::<Signal>)]
+        signal: Signal,
+        #[arg(value_name = "ID", required = true, value_parser = parsed::<JobId>)]
+        ids: Vec<JobId>,
+    },
+    /// Print what a job has written
+    Logs {
+        #[arg(value_parser = parsed::<JobId>)]
+        id: JobId,
+        /// Go on until the job ends
+        #[arg(long, short)]
+        follow: bool,
+        /// Print standard error, where that is a file of its own
+        #[arg(long)]
+        stderr: bool,
+    },
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(hpc completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub(crate) struct RunArgs {
+    /// Print what would be sent, and send nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    pub(crate) program: Vec<String>,
+    #[command(flatten)]
+    pub(crate) job: JobArgs,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("what").required(true)))]
+pub(crate) struct SubmitArgs {
+    /// A batch script with #SBATCH or #BSUB lines, and its arguments. Flags override its directives
+    #[arg(group = "what")]
+    pub(crate) script: Vec<String>,
+    /// The program and its arguments
+    #[arg(last = true, group = "what", value_name = "PROGRAM")]
+    pub(crate) program: Vec<String>,
+    /// A file with a shell command on each line, or - for standard input
+    #[arg(long, group = "what", value_name = "FILE")]
+    pub(crate) each: Option<PathBuf>,
+    /// Print what would be sent, and send nothing
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// Wait for `hpc release`
+    #[arg(long)]
+    pub(crate) hold: bool,
+    /// Submitting again with this key prints the same id, and queues nothing
+    #[arg(long)]
+    pub(crate) key: Option<String>,
+    #[command(flatten)]
+    pub(crate) job: JobArgs,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Scope {
+    Node,
+    Task,
+    Job,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LauncherName {
+    Srun,
+    Mpirun,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The job")]
+pub(crate) struct JobArgs {
+    /// The job's name
+    #[arg(long)]
+    name: Option<String>,
+    /// The partition or queue
+    #[arg(long)]
+    queue: Option<String>,
+    /// The account or project to charge
+    #[arg(long)]
+    account: Option<String>,
+    /// The quality of service
+    #[arg(long)]
+    qos: Option<String>,
+    /// How many nodes
+    #[arg(long, value_name = "N")]
+    nodes: Option<u32>,
+    /// How many tasks, in all
+    #[arg(long, value_name = "N")]
+    tasks: Option<u32>,
+    /// How many CPUs for each task
+    #[arg(long, value_name = "N")]
+    cpus_per_task: Option<u32>,
+    /// Start a copy of the program for each task
+    #[arg(long)]
+    launcher: Option<LauncherName>,
+    /// Host memory for each node, such as 512M or 10G
+    #[arg(long, value_name = "SIZE", value_parser = parsed::<Memory>)]
+    memory: Option<Memory>,
+    /// The time limit, such as 90m, 2h or 01:30:00
+    #[arg(long, value_parser = |text: &str| parse_duration(text).map_err(|error| error.to_string()))]
+    time: Option<Duration>,
+    /// Where it runs
+    #[arg(long, value_name = "DIR")]
+    workdir: Option<PathBuf>,
+    /// The file for standard output; {id} and {index} are filled in
+    #[arg(long, value_name = "FILE")]
+    stdout: Option<PathBuf>,
+    /// The file for standard error
+    #[arg(long, value_name = "FILE")]
+    stderr: Option<PathBuf>,
+    /// Set a variable; K alone passes on your own value, and keeps it out of argument lists
+    #[arg(long, value_name = "K=V", value_parser = variable)]
+    env: Vec<(String, String)>,
+    /// Load an environment module
+    #[arg(long, value_name = "NAME")]
+    module: Vec<String>,
+    /// Run once for each index, such as 0-99%8
+    #[arg(long, value_name = "INDICES", value_parser = parsed::<Array>)]
+    array: Option<Array>,
+    /// Start only once this job has completed
+    #[arg(long, value_name = "ID", value_parser = parsed::<JobId>)]
+    after: Vec<JobId>,
+    /// How many GPUs on each node; the other GPU flags imply 1
+    #[arg(long, value_name = "N", help_heading = "Its GPUs")]
+    gpus: Option<u32>,
+    /// Count the GPUs for something else
+    #[arg(long, value_name = "SCOPE", help_heading = "Its GPUs")]
+    gpus_per: Option<Scope>,
+    /// Cards that would do, such as a100,h100
+    #[arg(long, value_delimiter = ',', help_heading = "Its GPUs")]
+    card: Vec<String>,
+    /// The least memory of each GPU, or the share of a shared one
+    #[arg(long, value_name = "SIZE", value_parser = parsed::<Memory>, help_heading = "Its GPUs")]
+    gpu_memory: Option<Memory>,
+    /// nvidia or amd
+    #[arg(long, value_name = "VENDOR", value_parser = parsed::<GpuVendor>, help_heading = "Its GPUs")]
+    gpu_vendor: Option<GpuVendor>,
+    /// dedicated, exclusive-process, shared or mps
+    #[arg(long, value_name = "MODE", value_parser = parsed::<GpuMode>, help_heading = "Its GPUs")]
+    gpu_mode: Option<GpuMode>,
+    /// The least CUDA compute capability, such as 8.0
+    #[arg(long, value_name = "X.Y", value_parser = parsed::<ComputeCapability>, help_heading = "Its GPUs")]
+    gpu_capability: Option<ComputeCapability>,
+    /// A MIG slice, such as 1g.10gb
+    #[arg(long, value_name = "SLICE", help_heading = "Its GPUs")]
+    mig: Option<String>,
+}
+
+fn parsed<T: std::str::FromStr<Err = hpc_sdk::Error>>(text: &str) -> Result<T, String> {
+    text.parse().map_err(|error: hpc_sdk::Error| error.to_string())
+}
+
+fn variable(text: &str) -> Result<(String, String), String> {
+    match text.split_once('=') {
+        Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
+        None => Ok((
+            text.to_owned(),
+            std::env::var(text).map_err(|_| "write K=V, or name a variable that is set")?,
+        )),
+    }
+}
+
+/// A spec for a program and its arguments.
+pub(crate) fn program(words: &[String]) -> JobSpec {
+    JobSpec::new(words.first().cloned().unwrap_or_default()).args(words.iter().skip(1))
+}
+
+impl JobArgs {
+    /// Sets the fields for which there is a flag.
+    pub(crate) fn apply(&self, mut spec: JobSpec) -> JobSpec {
+        fn set<T: Clone>(field: &mut Option<T>, flag: &Option<T>) {
+            *field = flag.clone().or(field.take());
+        }
+        set(&mut spec.name, &self.name);
+        set(&mut spec.queue, &self.queue);
+        set(&mut spec.account, &self.account);
+        set(&mut spec.qos, &self.qos);
+        set(&mut spec.nodes, &self.nodes);
+        set(&mut spec.tasks, &self.tasks);
+        set(&mut spec.cpus_per_task, &self.cpus_per_task);
+        set(&mut spec.time_limit, &self.time);
+        set(&mut spec.workdir, &self.workdir);
+        set(&mut spec.stdout, &self.stdout);
+        set(&mut spec.stderr, &self.stderr);
+        set(&mut spec.array, &self.array);
+        set(&mut spec.memory, &self.memory.map(hpc_sdk::HostMemory::PerNode));
+        let launcher = self.launcher.map(|name| match name {
+            LauncherName::Srun => Launcher::Srun,
+            LauncherName::Mpirun => Launcher::Mpirun,
+        });
+        set(&mut spec.launcher, &launcher);
+        spec.gpus = self.gpu_request(spec.gpus.take());
+        spec = self.env.iter().fold(spec, |spec, (name, value)| spec.env(name, value));
+        self.after.iter().fold(self.module.iter().fold(spec, JobSpec::module), JobSpec::after)
+    }
+
+    fn gpu_request(&self, base: Option<GpuRequest>) -> Option<GpuRequest> {
+        let mut gpus = base.clone().unwrap_or(GpuRequest::new(1));
+        gpus.count = self.gpus.unwrap_or(gpus.count);
+        gpus.scope = match self.gpus_per {
+            Some(Scope::Task) => GpuScope::Task,
+            Some(Scope::Job) => GpuScope::Job,
+            None if self.gpus.is_none() => gpus.scope,
+            _ => GpuScope::Node,
+        };
+        if !self.card.is_empty() {
+            gpus.cards.clone_from(&self.card);
+        }
+        gpus.memory = self.gpu_memory.or(gpus.memory);
+        gpus.vendor = self.gpu_vendor.or(gpus.vendor);
+        gpus.mode = self.gpu_mode.unwrap_or(gpus.mode);
+        gpus.capability = self.gpu_capability.or(gpus.capability);
+        gpus.mig = self.mig.clone().or(gpus.mig);
+        let is_asked_for = self.gpus.is_some()
+            || self.gpu_mode.is_some()
+            || self.gpus_per.is_some()
+            || gpus != GpuRequest::new(1);
+        (is_asked_for || base.is_some()).then_some(gpus)
+    }
+}

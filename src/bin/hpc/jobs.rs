@@ -1,0 +1,168 @@
+//! Commands on jobs that exist.
+
+use std::{collections::HashSet, io, time::Duration};
+
+use hpc_sdk::{Action, Connection, Error, Event, Job, JobId, Log, Result};
+use serde_json::json;
+
+use crate::{
+    output::{self, Output},
+    report,
+};
+
+/// Reports each failure, and gives the rest with the exit code.
+pub(crate) fn successes<T>(results: impl IntoIterator<Item = Result<T>>) -> (Vec<T>, u8) {
+    const MOST_REPORTED: usize = 20;
+    let (mut values, mut errors) = (Vec::new(), Vec::new());
+    for result in results {
+        result.map(|value| values.push(value)).unwrap_or_else(|error| errors.push(error));
+    }
+    let failed = errors.len();
+    errors.dedup();
+    let code = errors.iter().take(MOST_REPORTED).map(report).max().unwrap_or(0);
+    if failed > errors.len().min(MOST_REPORTED) {
+        output::remark(format_args!("{failed} failed in all"));
+    }
+    (values, code)
+}
+
+fn nothing_named() -> Error {
+    Error::invalid("ID", "no job is named").with_hint("give ids, or --label")
+}
+
+pub(crate) async fn status(
+    cluster: &Connection,
+    ids: &[JobId],
+    label: Option<&str>,
+    out: Output,
+) -> Result<u8> {
+    let (records, code) = match (ids, label) {
+        ([], None) => (vec![cluster.list().await?], 0),
+        ([], Some(label)) => {
+            (vec![cluster.labelled(label).await?.iter().map(|job| (*job.record()).clone()).collect()], 0)
+        }
+        _ => successes(cluster.status(ids).await),
+    };
+    if !records.is_empty() {
+        out.jobs(records.iter().flatten())?;
+    }
+    Ok(code)
+}
+
+pub(crate) async fn wait(
+    cluster: &Connection,
+    ids: &[JobId],
+    label: Option<&str>,
+    out: Output,
+) -> Result<u8> {
+    let (jobs, code) = match ids {
+        [] => (cluster.labelled(label.ok_or_else(nothing_named)?).await?, 0),
+        _ => successes(cluster.jobs(ids).await),
+    };
+    let mut seen = HashSet::new();
+    let tasks: Vec<Job> =
+        jobs.iter().flat_map(Job::tasks).filter(|task| seen.insert(task.id().clone())).collect();
+    let wait = async {
+        let mut outcomes = Vec::new();
+        for task in &tasks {
+            outcomes.push(task.wait().await?);
+        }
+        Ok(outcomes)
+    };
+    let show = || {
+        output::progress(format_args!(
+            "{} of {} ended",
+            tasks.iter().filter(|task| task.state().is_final()).count(),
+            tasks.len()
+        ))
+    };
+    let outcomes: Result<Vec<_>> = with_progress(cluster, wait, show).await;
+    let outcomes = outcomes?;
+    if !outcomes.is_empty() {
+        out.jobs(outcomes.iter().map(|outcome| outcome.record()))?;
+    }
+    Ok(outcomes.iter().map(|outcome| outcome.shell_status()).find(|code| *code != 0).unwrap_or(code))
+}
+
+/// Runs a future, showing progress and passing on what the client has to say meanwhile.
+pub(crate) async fn with_progress<T>(
+    cluster: &Connection,
+    work: impl Future<Output = T>,
+    mut show: impl FnMut(),
+) -> T {
+    let mut events = cluster.events();
+    let commentary = async {
+        let mut ticks = tokio::time::interval_at(
+            tokio::time::Instant::now() + Duration::from_millis(300),
+            Duration::from_millis(500),
+        );
+        let mut last = None;
+        loop {
+            tokio::select! {
+                _ = ticks.tick() => show(),
+                Some(event) = events.next() => if let Event::PollFailed(error) | Event::WaitingForRoom(error) = event
+                    && last.replace(error.kind()) != Some(error.kind())
+                {
+                    output::remark(format_args!("still waiting: {}", error.cause_text()));
+                },
+            }
+        }
+    };
+    let result = tokio::select! {
+        biased;
+        result = work => result,
+        never = commentary => never,
+    };
+    output::progress(format_args!(""));
+    result
+}
+
+pub(crate) async fn cancel(
+    cluster: &Connection,
+    ids: &[JobId],
+    label: Option<&str>,
+    out: Output,
+) -> Result<u8> {
+    if !ids.is_empty() {
+        return control(cluster, Action::Cancel, ids, out).await;
+    }
+    let ids = cluster.cancel_labelled(label.ok_or_else(nothing_named)?).await?;
+    show_result(cluster, &ids, out).await.map(|()| 0)
+}
+
+pub(crate) async fn control(cluster: &Connection, action: Action, ids: &[JobId], out: Output) -> Result<u8> {
+    let results = cluster.control(action, ids).await;
+    let (done, code) =
+        successes(results.into_iter().zip(ids).map(|(result, id)| result.map(|()| id.clone())));
+    show_result(cluster, &done, out).await.map(|()| code)
+}
+
+async fn show_result(cluster: &Connection, ids: &[JobId], out: Output) -> Result<()> {
+    if out.json { out.jobs(cluster.status(ids).await.iter().flatten().flatten()) } else { Ok(()) }
+}
+
+pub(crate) async fn logs(
+    cluster: &Connection,
+    id: JobId,
+    follow: bool,
+    stderr: bool,
+    out: Output,
+) -> Result<u8> {
+    let job = cluster.job(id).await?;
+    for task in job.tasks() {
+        if job.is_array() && !out.json {
+            output::print(&format!("==> {} <==\n", task.id()))?;
+        }
+        let mut log = task.follow_logs(if stderr { Log::Stderr } else { Log::Stdout }).await?;
+        while let Some(mut bytes) = if follow { log.next().await? } else { log.next_written().await? } {
+            if out.json {
+                bytes =
+                    format!("{}\n", json!({"id": task.id(), "text": String::from_utf8_lossy(&bytes)})).into();
+            }
+            if !output::write(&mut io::stdout(), &bytes)? {
+                return Ok(0);
+            }
+        }
+    }
+    Ok(0)
+}

@@ -1,0 +1,125 @@
+use std::{cell::Cell, io, pin::pin, time::Duration};
+
+use hpc_sdk::{Connection, Error, ErrorKind, Job, JobState, Log, Result};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    args::{self, RunArgs},
+    jobs::with_progress,
+    output::{self, Output},
+    submit::{dry_run, show_notes},
+};
+
+pub(crate) async fn run(cluster: &Connection, args: RunArgs, out: Output) -> Result<u8> {
+    let mut spec = args.job.apply(args::program(&args.program));
+    let has_own_logs = spec.stdout.is_none() && spec.stderr.is_none();
+    if has_own_logs {
+        spec = spec.stdout("hpc-{id}.out").stderr("hpc-{id}.err");
+    }
+    if args.dry_run {
+        return dry_run(cluster, [spec], out).await;
+    }
+    let listen = |kind| {
+        signal(kind).map_err(|error| Error::new(ErrorKind::Io, error.to_string()).during("listen for Ctrl-C"))
+    };
+    let (mut interrupts, mut terminations) =
+        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let mut interrupted = async || {
+        tokio::select! {
+            _ = interrupts.recv() => 130,
+            _ = terminations.recv() => 143,
+        }
+    };
+
+    // A submission that is under way is seen through, or its job could not be cancelled.
+    let mut submitting = pin!(with_progress(cluster, cluster.submit(spec), || {}));
+    let (job, mut stopped) = tokio::select! {
+        job = &mut submitting => (job?, None),
+        code = interrupted() => {
+            output::remark(format_args!("waiting for the scheduler's answer, to cancel the job; press Ctrl-C again to leave now"));
+            tokio::select! {
+                job = &mut submitting => (job?, Some(code)),
+                code = interrupted() => return Ok(code),
+            }
+        }
+    };
+    show_notes(std::slice::from_ref(&job));
+
+    // The state can lag behind the output, which a progress line must not overwrite.
+    let has_output = Cell::new(false);
+    let show = || {
+        if !has_output.get() && job.state() == JobState::Pending {
+            output::progress(format_args!("job {} is queued", job.id()));
+        }
+    };
+    let mut following = pin!(with_progress(cluster, follow(&job, has_own_logs, &has_output, out), show));
+    if stopped.is_none() {
+        tokio::select! {
+            result = &mut following => return finish(&job, result, out).await,
+            code = interrupted() => stopped = Some(code),
+        }
+    }
+    output::remark(format_args!("cancelling job {}", job.id()));
+    let cancel = async {
+        job.cancel().await?;
+        let _ = tokio::time::timeout(Duration::from_secs(15), &mut following).await;
+        if out.json { out.jobs([&*job.record()]) } else { Ok(()) }
+    };
+    tokio::select! {
+        result = cancel => result?,
+        _ = interrupted() => {}
+    }
+    Ok(stopped.unwrap_or(130))
+}
+
+async fn finish(job: &Job, shown: Result<()>, out: Output) -> Result<u8> {
+    let outcome = job.wait().await?;
+    shown.err().into_iter().for_each(|error| output::remark(format_args!("{error}")));
+    if out.json {
+        out.jobs(
+            job.tasks()
+                .iter()
+                .filter_map(Job::outcome)
+                .collect::<Vec<_>>()
+                .iter()
+                .map(|outcome| outcome.record()),
+        )?;
+    } else if !outcome.is_success() {
+        output::remark(format_args!("job {} ended as {outcome}", job.id()));
+    }
+    Ok(outcome.shell_status())
+}
+
+/// Shows each task's output in turn. Logs that were made for this alone go once all of them has been shown.
+async fn follow(job: &Job, has_own_logs: bool, has_output: &Cell<bool>, out: Output) -> Result<()> {
+    for task in job.tasks() {
+        let are_apart = task.log_path(Log::Stdout).await? != task.log_path(Log::Stderr).await?;
+        // With --json, standard output is for the record alone.
+        let stdout = copy(&task, Log::Stdout, out.json, has_output);
+        let stderr =
+            async { if are_apart { copy(&task, Log::Stderr, true, has_output).await } else { Ok(true) } };
+        if tokio::try_join!(stdout, stderr)? == (true, true) && has_own_logs {
+            task.remove_logs().await?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether all of it was shown.
+async fn copy(task: &Job, log: Log, to_stderr: bool, has_output: &Cell<bool>) -> Result<bool> {
+    let mut follower = task.follow_logs(log).await?;
+    while let Some(bytes) = follower.next().await? {
+        if !has_output.replace(true) {
+            output::progress(format_args!(""));
+        }
+        let is_read = if to_stderr {
+            output::write(&mut io::stderr(), &bytes)
+        } else {
+            output::write(&mut io::stdout(), &bytes)
+        };
+        if !is_read? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}

@@ -1,0 +1,101 @@
+use std::{collections::HashSet, path::Path, time::Instant};
+
+use hpc_sdk::{Backend, Connection, Error, ErrorKind, Job, JobSpec, Result, text};
+
+use crate::{
+    args::{self, SubmitArgs},
+    jobs::{successes, with_progress},
+    output::{self, Output},
+};
+
+/// Room for a million commands.
+const MAX_LIST_BYTES: u64 = 256 << 20;
+
+pub(crate) async fn submit(cluster: &Connection, args: SubmitArgs, out: Output) -> Result<u8> {
+    let list = match &args.each {
+        Some(path) => {
+            text::read_file(if path == "-" { Path::new("/dev/stdin") } else { path }, MAX_LIST_BYTES).await?
+        }
+        None => String::new(),
+    };
+    let commands: Vec<(usize, &str)> = (1..)
+        .zip(list.lines().map(str::trim_start))
+        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+        .collect();
+    if let Some((number, _)) =
+        commands.iter().find(|(_, line)| line.ends_with('\\') && !line.ends_with("\\\\"))
+    {
+        return Err(Error::invalid("--each", format!("line {number} ends in a backslash"))
+            .with_hint("each line is a job, so join the lines of a command"));
+    }
+    let single = match args.script.split_first() {
+        _ if args.each.is_some() && commands.is_empty() => {
+            return Err(Error::invalid("--each", "the file has no command")
+                .with_hint("give a shell command on each line"));
+        }
+        _ if args.each.is_some() => None,
+        Some((path, arguments)) => Some(
+            JobSpec::script(text::read_file(path.as_ref(), JobSpec::MAX_SCRIPT_BYTES as u64).await?)
+                .args(arguments),
+        ),
+        None => Some(args::program(&args.program)),
+    };
+    let keyed = |spec: JobSpec, key: Option<String>| key.into_iter().fold(spec, JobSpec::key);
+    let listed = (1..).zip(&commands).map(|(count, (_, line))| {
+        keyed(JobSpec::shell(*line), args.key.as_ref().map(|key| format!("{key}:{count}")))
+    });
+    let specs = single.map(|spec| keyed(spec, args.key.clone())).into_iter().chain(listed);
+    let specs = specs.map(|spec| args.job.apply(if args.hold { spec.hold(true) } else { spec }));
+
+    if args.dry_run {
+        return dry_run(cluster, specs, out).await;
+    }
+    if cluster.backend == Backend::Local {
+        return Err(Error::new(ErrorKind::Unsupported, "a job on this machine would end with this command")
+            .during("submit")
+            .with_hint("use `hpc run`"));
+    }
+    let start = Instant::now();
+    let show = || {
+        output::progress(format_args!(
+            "submitting {} for {} s",
+            commands.len().max(1),
+            start.elapsed().as_secs()
+        ))
+    };
+    let results = with_progress(cluster, cluster.submit_all(specs), show).await;
+    let is_partial = results.iter().any(Result::is_ok);
+    let lines = commands.iter().map(|(number, _)| Some(*number).filter(|_| is_partial)).chain([None]);
+    let (jobs, code) = successes(results.into_iter().zip(lines).map(|(result, line)| {
+        result.map_err(|error| {
+            line.into_iter().fold(error, |error, line| error.during(format!("queue line {line}")))
+        })
+    }));
+    show_notes(&jobs);
+    match out.json {
+        true => output::lines(jobs.iter().map(|job| output::job_object(&job.record())))?,
+        false => output::print(&jobs.iter().map(|job| format!("{}\n", job.id())).collect::<String>())?,
+    }
+    Ok(code)
+}
+
+pub(crate) fn show_notes(jobs: &[Job]) {
+    let mut shown = HashSet::new();
+    jobs.iter()
+        .flat_map(Job::notes)
+        .filter(|note| shown.insert(*note))
+        .for_each(|note| output::remark(format_args!("{note}")));
+}
+
+pub(crate) async fn dry_run(
+    cluster: &Connection,
+    specs: impl IntoIterator<Item = JobSpec>,
+    out: Output,
+) -> Result<u8> {
+    let previews = cluster.preview_all(specs).await?;
+    match out.json {
+        true => output::lines(previews.iter().map(|preview| serde_json::json!(preview)))?,
+        false => output::print(&previews.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))?,
+    }
+    Ok(0)
+}
