@@ -119,6 +119,12 @@ impl NodeGpus {
         Self { card: Some(card.into()).filter(|card| !card.is_empty()), total, ..Self::default() }
     }
 
+    /// The same GPUs with nothing in use.
+    pub(crate) fn idle(&self) -> Self {
+        let idle = |shares: Option<Shares>| shares.map(|shares| Shares::new(shares.total, 0));
+        Self { used: 0, shards: idle(self.shards), mps: idle(self.mps), ..self.clone() }
+    }
+
     /// Sets the memory of each.
     pub fn memory(self, memory: Memory) -> Self {
         Self { memory: Some(memory), ..self }

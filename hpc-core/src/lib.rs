@@ -14,6 +14,7 @@
 //! For a cluster, depend on `hpc-slurm` or `hpc-lsf`, which re-export all of this.
 
 mod client;
+pub mod diagnosis;
 mod error;
 mod files;
 mod format;
@@ -43,7 +44,10 @@ pub mod units;
 pub use async_trait::async_trait;
 pub use client::{Client, Event, Events, Job, JobRef, Log, LogFollower};
 pub use error::{Error, ErrorKind, Result};
-pub use gpu::{ComputeCapability, GpuMode, GpuOption, GpuPlan, GpuRequest, GpuScope, GpuUnit, GpuVendor};
+pub use gpu::{
+    Card, ComputeCapability, GpuFacts, GpuMode, GpuOption, GpuPlan, GpuRequest, GpuScope, GpuUnit, GpuVendor,
+    Inventory,
+};
 pub use id::JobId;
 pub use inventory::{Node, NodeGpus, NodeState, Queue, Shares};
 pub use local::{Local, LocalGpu};

@@ -1,8 +1,8 @@
 use std::{fmt, path::Path, sync::Arc};
 
 use crate::{
-    Error, Family, GpuPlan, GpuScope, JobSpec, Native, Result, Streams, Tag, log_path::LogPath,
-    profile::TagPlace, spec::validate::path_text,
+    Error, Family, GpuPlan, JobSpec, Native, Result, Streams, Tag, log_path::LogPath, profile::TagPlace,
+    spec::validate::path_text,
 };
 
 /// A job that is ready for a backend: checked, with absolute paths and its GPUs in the site's terms.
@@ -15,6 +15,8 @@ pub struct Submission {
     pub(crate) streams: Streams,
     pub(crate) gpus: Option<GpuPlan>,
     pub(crate) notes: Vec<String>,
+    /// With no queue named, those that have its GPUs where the default one may not.
+    pub(crate) other_queues: Vec<String>,
     pub(crate) comment: Option<String>,
     /// The path of the job's receipt, up to its id.
     pub(crate) receipt: Option<String>,
@@ -37,33 +39,28 @@ impl fmt::Debug for PackedTask {
 }
 
 impl Submission {
-    /// Prepares a spec for a scheduler of this family. Relative paths start from `base`.
-    pub fn new(spec: JobSpec, family: Family, base: &Path) -> Result<Self> {
+    /// Checks a spec and settles its paths.
+    pub(crate) fn new(spec: JobSpec, family: Family) -> Result<Self> {
         spec.validate()?;
         if let Some(option) = spec.native.iter().find(|option| option.family != family) {
             return Err(Error::unsupported("native", format!("{option} is an option of {}", option.family))
                 .with_hint(format!("leave it out on {family}, or use a typed field")));
         }
-        let workdir = spec.workdir.as_ref().map_or_else(|| base.to_owned(), |workdir| base.join(workdir));
+        let workdir = Path::new("/").join(spec.workdir.as_deref().unwrap_or(Path::new("")));
         let workdir = path_text("workdir", &workdir)?.to_owned();
         let logs = [&spec.stdin, &spec.stdout, &spec.stderr].map(Option::as_deref);
         let streams = streams(logs, family, &workdir, spec.array.is_some())?;
-        let mut gpus = spec.gpus.as_ref().map(GpuPlan::as_written).transpose()?;
-        if let (Some(plan), Some(nodes)) = (&mut gpus, spec.layout().nodes)
-            && plan.scope == GpuScope::Job
-            && plan.count.is_multiple_of(nodes)
-        {
-            (plan.count, plan.scope) = (plan.count / nodes, GpuScope::Node);
-        }
+        let (notes, packed, other_queues) = Default::default();
         Ok(Self {
             spec,
             workdir,
             streams,
-            gpus,
-            notes: Vec::new(),
+            gpus: None,
+            notes,
+            other_queues,
             comment: None,
             receipt: None,
-            packed: Vec::new(),
+            packed,
         })
     }
 
@@ -85,6 +82,11 @@ impl Submission {
     /// The GPUs to ask for.
     pub fn gpus(&self) -> Option<&GpuPlan> {
         self.gpus.as_ref()
+    }
+
+    /// Choices that were made for the caller.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
     }
 
     /// Options to pass on as written. All are for this backend's family.

@@ -23,6 +23,8 @@ const fn ambiguous(words: &'static [&'static str], kind: ErrorKind, cause: &'sta
     Meaning { words, kind, cause, hint: "the controller may be busy; try later", may_have_applied: true }
 }
 
+const NO_SUCH_QUEUE: &str = "there is no such queue";
+
 /// The first that matches counts, so whatever leaves a request in doubt comes first.
 const MEANINGS: &[Meaning] = &[
     ambiguous(
@@ -137,7 +139,7 @@ const MEANINGS: &[Meaning] = &[
     certain(
         &["Invalid partition name", "invalid partition specified"],
         Rejected,
-        "there is no such queue",
+        NO_SUCH_QUEUE,
         "`sinfo -s` lists the queues",
     ),
     certain(
@@ -177,6 +179,7 @@ pub(crate) fn recognise(message: &str) -> Option<Error> {
     let meaning =
         MEANINGS.iter().find(|meaning| meaning.words.iter().any(|words| message.contains(words)))?;
     let error = Error::new(meaning.kind, meaning.cause).with_reply(message).with_hint(meaning.hint);
+    let error = if meaning.cause == NO_SUCH_QUEUE { error.with_field("queue") } else { error };
     Some(error.with_may_have_applied(meaning.may_have_applied))
 }
 

@@ -12,6 +12,7 @@ mod lookup;
 mod pack;
 mod poll;
 mod poller;
+mod prepare;
 mod preview;
 mod send;
 mod site;
@@ -53,6 +54,7 @@ struct Inner {
     /// Stands for this client in tags, and names the folder of its receipts.
     run: String,
     site: tokio::sync::OnceCell<site::Site>,
+    knowledge: prepare::Knowledge,
     watched: watch::Registry,
     poller: poller::Poller,
     subscribers: events::Subscribers,
@@ -77,6 +79,7 @@ impl Client {
             calls: calls::Calls(scheduler),
             run: uuid::Uuid::new_v4().simple().to_string()[..RUN_DIGITS].to_owned(),
             site: tokio::sync::OnceCell::new(),
+            knowledge: prepare::Knowledge::default(),
             watched: watch::Registry::default(),
             poller: poller::Poller::default(),
             subscribers: events::Subscribers::default(),

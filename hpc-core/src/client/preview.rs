@@ -41,6 +41,12 @@ impl Client {
             rest = &rest[length..];
             self.mark(&mut submission, &Tag::new(self.label(), &self.0.run, previews.len() as u64 + 1), site);
             let mut preview = self.0.calls.preview(&submission).await?;
+            if !submission.other_queues.is_empty() {
+                preview.notes.push(format!(
+                    "if the default queue refuses it, such GPUs are in {}",
+                    submission.other_queues.join(", ")
+                ));
+            }
             preview.notes.splice(0..0, submission.notes);
             previews.push(preview);
         }

@@ -104,20 +104,6 @@ impl Client {
         })
     }
 
-    /// Puts a spec in this site's terms.
-    pub(super) async fn prepare(&self, mut spec: JobSpec) -> Result<Submission> {
-        let site = self.site().await?;
-        spec.workdir = Some(site.workdir(&spec)?);
-        spec.queue = spec.queue.or_else(|| self.profile().queue.clone());
-        spec.account = spec.account.or_else(|| self.profile().account.clone());
-        Submission::new(spec, site.capabilities.family, "/".as_ref())
-    }
-
-    /// Another way to send a job that was refused, or a clearer refusal.
-    pub(super) async fn after_refusal(&self, _: &Submission, _: &Error) -> Option<Result<Submission>> {
-        None
-    }
-
     pub(super) fn array_limit(&self, site: &Site) -> usize {
         self.0
             .throttle

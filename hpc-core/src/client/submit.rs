@@ -404,6 +404,7 @@ impl Batch<'_> {
         }
         let items: Vec<&Item> = parcel.places.iter().filter_map(|place| self.item(*place)).collect();
         let (mut submission, streams) = pack::build(&parcel.template, self.site.capabilities.family, &items)?;
+        self.client.reroute_if_known(&mut submission);
         self.client.mark(&mut submission, &parcel.tag, self.site);
         let sent =
             self.client.send(self.site, submission, &parcel.tag, self.has_keys(parcel), &is_wanted).await;

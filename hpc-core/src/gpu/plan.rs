@@ -1,4 +1,4 @@
-use crate::{Error, GpuMode, GpuRequest, GpuScope, GpuVendor, Memory, Result};
+use crate::{GpuMode, GpuScope, GpuVendor, Layout, Memory};
 
 /// What a count in a [`GpuPlan`] counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +24,7 @@ pub enum GpuOption {
     Rusage,
 }
 
-/// A [`GpuRequest`] in one site's terms, which a backend only has to write down.
+/// A [`GpuRequest`](crate::GpuRequest) in one site's terms, which a backend only has to write down.
 ///
 /// Features, excluded nodes and options that the request needs are already in the submission's spec.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,31 +56,32 @@ impl GpuPlan {
         self.scope.per_node(self.count, tasks, nodes)
     }
 
-    /// Takes the count and one card's name as written.
-    pub(crate) fn as_written(request: &GpuRequest) -> Result<Self> {
-        let GpuRequest { count, scope, cards, memory, vendor, capability, mig, mode } = request;
-        let needs_resolving = [
-            ("gpus.card", cards.len() > 1),
-            ("gpus.memory", memory.is_some()),
-            ("gpus.vendor", vendor.is_some()),
-            ("gpus.capability", capability.is_some()),
-            ("gpus.mig", mig.is_some()),
-            ("gpus.mode", *mode != GpuMode::Dedicated),
-        ];
-        if let Some((field, _)) = needs_resolving.iter().find(|(_, is_set)| *is_set) {
-            return Err(Error::unsupported(field, "this cannot be put to the scheduler")
-                .with_hint("ask for a count and one card, by the scheduler's own name for it"));
-        }
-        Ok(Self {
-            count: *count,
+    /// The units of the whole job, at least.
+    pub(crate) fn in_all(&self, layout: Layout) -> u64 {
+        u64::from(self.count)
+            * u64::from(match self.scope {
+                GpuScope::Node => layout.nodes.unwrap_or(1),
+                GpuScope::Task => layout.tasks,
+                GpuScope::Job => 1,
+            })
+    }
+
+    /// The units that each of the job's nodes must have.
+    pub(crate) fn least_per_node(&self) -> u32 {
+        if self.scope == GpuScope::Job { 1 } else { self.count }
+    }
+
+    pub(crate) fn new(count: u32, scope: GpuScope) -> Self {
+        Self {
+            count,
             unit: GpuUnit::Device,
-            scope: *scope,
-            card: cards.first().cloned(),
-            mode: *mode,
+            scope,
+            card: None,
+            mode: GpuMode::Dedicated,
             memory: None,
             vendor: None,
             mig: None,
             option: None,
-        })
+        }
     }
 }

@@ -2,7 +2,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Memory, Result};
+use crate::{Error, Memory, Native, Result};
 
 /// The GPUs that a job needs. Every field is honoured or refused; none is dropped.
 ///
@@ -37,6 +37,9 @@ pub struct GpuRequest {
     /// Who else may use the card.
     #[serde(default)]
     pub mode: GpuMode,
+    /// The directive that this was read from, which its own kind of scheduler gets in place of the rest.
+    /// Every setter clears it.
+    pub as_written: Option<Native>,
 }
 
 impl GpuRequest {
@@ -51,48 +54,55 @@ impl GpuRequest {
             capability: None,
             mig: None,
             mode: GpuMode::Dedicated,
+            as_written: None,
         }
+    }
+
+    /// Whether any whole GPU would do.
+    pub(crate) fn is_for_any_gpu(&self) -> bool {
+        self.cards.is_empty()
+            && (self.memory, self.vendor, self.capability, &self.mig) == (None, None, None, &None)
     }
 
     /// Counts for each task instead.
     pub fn per_task(self) -> Self {
-        Self { scope: GpuScope::Task, ..self }
+        Self { scope: GpuScope::Task, as_written: None, ..self }
     }
 
     /// Counts for the whole job instead.
     pub fn per_job(self) -> Self {
-        Self { scope: GpuScope::Job, ..self }
+        Self { scope: GpuScope::Job, as_written: None, ..self }
     }
 
     /// Adds a card that would do, such as `A100`, `a100-80gb` or `mi250`.
     pub fn card(mut self, card: impl Into<String>) -> Self {
         self.cards.push(card.into());
-        self
+        Self { as_written: None, ..self }
     }
 
     /// Sets the least device memory. 80 GiB matches an A100 that reports 79.3.
     pub fn memory(self, memory: Memory) -> Self {
-        Self { memory: Some(memory), ..self }
+        Self { memory: Some(memory), as_written: None, ..self }
     }
 
     /// Sets the maker.
     pub fn vendor(self, vendor: GpuVendor) -> Self {
-        Self { vendor: Some(vendor), ..self }
+        Self { vendor: Some(vendor), as_written: None, ..self }
     }
 
     /// Sets the least CUDA compute capability.
     pub fn capability(self, major: u8, minor: u8) -> Self {
-        Self { capability: Some(ComputeCapability { major, minor }), ..self }
+        Self { capability: Some(ComputeCapability { major, minor }), as_written: None, ..self }
     }
 
     /// Asks for MIG slices of this profile, such as `1g.10gb`.
     pub fn mig(self, slice: impl Into<String>) -> Self {
-        Self { mig: Some(slice.into()), ..self }
+        Self { mig: Some(slice.into()), as_written: None, ..self }
     }
 
     /// Sets who else may use the card.
     pub fn mode(self, mode: GpuMode) -> Self {
-        Self { mode, ..self }
+        Self { mode, as_written: None, ..self }
     }
 }
 

@@ -1,11 +1,14 @@
 //! Site profiles: what the SDK cannot find out by asking a cluster. Every key is optional.
 
+mod draft;
+mod gpus;
 mod limits;
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub use gpus::{LeastMemory, SiteCard, SiteGpus, Spelling};
 pub use limits::Limits;
 
 use crate::{Error, ErrorKind, Result, format::Format, text};
@@ -43,6 +46,10 @@ pub struct Profile {
     pub queue: Option<String>,
     /// The account of jobs that name none.
     pub account: Option<String>,
+    /// The only form in which the site takes host memory. Others are converted, and rounded up.
+    pub memory_form: Option<MemoryForm>,
+    /// Whether a job that can never run is refused before it is sent.
+    pub preflight: bool,
     /// Marks this client's jobs, so that they can be listed and cancelled together from any process.
     pub label: Option<String>,
     /// Where a submission's tag goes.
@@ -57,6 +64,8 @@ pub struct Profile {
     pub receipts_folder: Option<PathBuf>,
     /// Limits on load and on waiting.
     pub limits: Limits,
+    /// How the site spells GPUs.
+    pub gpus: SiteGpus,
 }
 
 impl Default for Profile {
@@ -72,6 +81,9 @@ impl Default for Profile {
             ca_file: None,
             queue: None,
             account: None,
+            memory_form: None,
+            preflight: true,
+            gpus: SiteGpus::default(),
             label: None,
             tag: TagPlace::Comment,
             keeps_state: true,
@@ -81,6 +93,19 @@ impl Default for Profile {
             limits: Limits::default(),
         }
     }
+}
+
+/// What a site counts host memory for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum MemoryForm {
+    /// Each node.
+    PerNode,
+    /// Each CPU.
+    PerCpu,
+    /// Each GPU, in jobs that have one.
+    PerGpu,
 }
 
 /// Where a submission's [`Tag`](crate::Tag) goes.
@@ -119,7 +144,7 @@ impl Profile {
                 Error::new(ErrorKind::Config, format!("{label:?} cannot be a label")).with_field("label");
             return Err(error.with_hint("use up to 64 letters, digits and _.-"));
         }
-        self.limits.validate()
+        self.limits.validate().and(self.gpus.validate())
     }
 }
 

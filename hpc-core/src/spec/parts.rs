@@ -165,6 +165,13 @@ impl Native {
         Self { family: Family::Lsf, name: name.to_owned(), value: None, line: None }
     }
 
+    /// An option with its value, as a person writes it for this kind of scheduler.
+    pub(crate) fn of(family: Family, text: &str) -> Self {
+        let (name, value) =
+            text.split_once([' ', '=']).map_or((text, None), |(name, value)| (name, Some(value.trim())));
+        Self { family, name: name.to_owned(), value: value.map(Into::into), line: None }
+    }
+
     /// Gives the option a value.
     pub fn value(self, value: impl Into<String>) -> Self {
         Self { value: Some(value.into()), ..self }

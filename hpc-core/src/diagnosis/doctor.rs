@@ -1,0 +1,205 @@
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::{
+    Client, Error, ErrorKind, Family, Inventory, JobId, JobQuery, JobSpec, NodeState, gpu::survey::offer,
+    hostlist,
+};
+
+/// How much a [`Finding`] matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    /// All is well.
+    Ok,
+    /// Something is worth knowing.
+    Note,
+    /// Jobs will not get what they need.
+    Problem,
+}
+
+/// Why a job sees no GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum NoGpuCause {
+    /// The job asks for none.
+    NotRequested,
+    /// The request is wrong, or the site drops it.
+    RequestWrong,
+    /// The scheduler has none configured.
+    NoneConfigured,
+    /// The job is given one, and a program cannot detect it.
+    NotDetected,
+}
+
+/// The result of one check. `Display` writes it for a person.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// How much it matters.
+    pub severity: Severity,
+    /// What was found.
+    pub summary: String,
+    /// What shows it.
+    pub evidence: Option<String>,
+    /// What to do.
+    pub fix: Option<String>,
+    /// Where this is why a job sees no GPU, which cause it is.
+    pub cause: Option<NoGpuCause>,
+}
+
+impl Finding {
+    /// A finding with no evidence or fix.
+    pub fn new(severity: Severity, summary: impl Into<String>) -> Self {
+        Self { severity, summary: summary.into(), evidence: None, fix: None, cause: None }
+    }
+
+    /// A problem that an error shows.
+    pub fn from_error(summary: &str, error: &Error) -> Self {
+        let evidence = [error.cause_text(), error.reply().unwrap_or_default()].join("\n");
+        Self { fix: error.hint().map(Into::into), ..Self::new(Severity::Problem, summary).evidence(evidence) }
+    }
+
+    /// Adds the evidence.
+    pub fn evidence(self, evidence: impl AsRef<str>) -> Self {
+        Self { evidence: Some(evidence.as_ref().trim().to_owned()).filter(|text| !text.is_empty()), ..self }
+    }
+
+    /// Adds the fix.
+    pub fn fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: Some(fix.into()), ..self }
+    }
+
+    pub(super) fn because(self, cause: NoGpuCause) -> Self {
+        Self { cause: Some(cause), ..self }
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:<8} {}", ["ok", "note", "problem"][self.severity as usize], self.summary)?;
+        self.evidence
+            .iter()
+            .flat_map(|text| text.lines())
+            .try_for_each(|line| write!(f, "\n           {line}"))?;
+        self.fix.iter().try_for_each(|fix| write!(f, "\n           fix: {fix}"))
+    }
+}
+
+impl Client {
+    /// Checks the scheduler and its GPUs and, given a spec, whether that would get a GPU. Nothing is submitted:
+    /// [`probe`](Self::probe) does that.
+    ///
+    /// ```
+    /// use hpc_core::{diagnosis::NoGpuCause, prelude::*};
+    ///
+    /// # #[tokio::main] async fn main() {
+    /// let client = Client::new(Local::new().pretend_gpus("a100", 1));
+    /// let findings = client.doctor(Some(&JobSpec::new("matlab"))).await;
+    /// assert_eq!(findings.iter().find_map(|finding| finding.cause), Some(NoGpuCause::NotRequested));
+    /// # }
+    /// ```
+    pub async fn doctor(&self, spec: Option<&JobSpec>) -> Vec<Finding> {
+        let (capabilities, nodes) = match tokio::try_join!(self.capabilities(), self.nodes()) {
+            Ok(answers) => answers,
+            Err(error) => return vec![Finding::from_error("the scheduler does not answer", &error)],
+        };
+        let answers = Finding::new(Severity::Ok, format!("{} answers", capabilities.family));
+        let version = capabilities.version.as_deref().unwrap_or("unknown");
+        let mut findings = vec![answers.evidence(format!(
+            "cluster {}, version {version}, {} nodes",
+            capabilities.cluster,
+            nodes.len()
+        ))];
+        match self.scheduler().history(&JobQuery::ids([JobId::new(1)])).await {
+            Err(error) if capabilities.family != Family::Local => {
+                let summary = if error.kind() == ErrorKind::Unsupported {
+                    "the cluster keeps no history"
+                } else {
+                    "history cannot be read now"
+                };
+                findings.push(Finding::new(Severity::Note, summary).evidence(error.cause_text()).fix("keep the state folder on a file system that the nodes share, so that receipts give the outcomes"));
+            }
+            _ => {}
+        }
+
+        let inventory = Inventory::new(&nodes, Vec::new(), self.profile());
+        let gpus = offer(&inventory.scope(None));
+        if gpus.is_empty() {
+            let fix = match capabilities.family {
+                Family::Slurm => {
+                    "an administrator must set GresTypes=gpu and each node's Gres in slurm.conf, and list the devices in gres.conf"
+                }
+                Family::Lsf => {
+                    "an administrator must turn on LSF_GPU_AUTOCONFIG, and have the vendor's library on each host"
+                }
+                _ => "`hpc devices` shows what this machine has",
+            };
+            let severity = if spec.is_some() { Severity::Problem } else { Severity::Note };
+            let finding = Finding::new(severity, "the scheduler has no GPUs configured")
+                .evidence(format!("none of its {} nodes lists one", nodes.len()));
+            findings.push(finding.fix(fix).because(NoGpuCause::NoneConfigured));
+            return findings;
+        }
+        findings.push(
+            Finding::new(Severity::Ok, "GPUs are configured").evidence(format!("one node has up to {gpus}")),
+        );
+        let out: Vec<_> = nodes
+            .iter()
+            .filter(|node| {
+                !node.gpus.is_empty() && matches!(node.state, NodeState::Down | NodeState::Drained)
+            })
+            .collect();
+        if !out.is_empty() {
+            let reasons = out.iter().take(10).map(|node| {
+                format!("{}: {}", node.name, node.reason.as_deref().unwrap_or("no reason given"))
+            });
+            findings.push(
+                Finding::new(Severity::Note, format!("{} GPU nodes take no jobs", out.len()))
+                    .evidence(reasons.collect::<Vec<_>>().join("\n")),
+            );
+        }
+        let unsure =
+            inventory.classes.iter().filter(|class| class.kinds.iter().any(|kind| kind.facts.may_have_more));
+        let unsure =
+            hostlist::expand(&unsure.map(|class| class.hosts.as_str()).collect::<Vec<_>>().join(","))
+                .unwrap_or_default();
+        if !unsure.is_empty() {
+            let finding = Finding::new(
+                Severity::Note,
+                "the memory of some GPUs is not known, so requests count on the least",
+            )
+            .evidence(hostlist::fold(unsure));
+            findings.push(finding.fix("describe them in a site profile; `hpc profile` drafts one"));
+        }
+        if let Some(spec) = spec {
+            findings.push(self.check_request(spec).await);
+        }
+        findings
+    }
+
+    async fn check_request(&self, spec: &JobSpec) -> Finding {
+        let has_native_gpus = spec.native.iter().any(|option| {
+            option.name.contains("gpu") || option.value.iter().any(|value| value.contains("gpu"))
+        });
+        if spec.gpus.is_none() && !has_native_gpus {
+            let finding = Finding::new(Severity::Problem, "the job asks for no GPU")
+                .evidence("a queue with GPUs does not give a job one by itself");
+            return finding.fix("add `--gpus 1`, or a `GpuRequest`").because(NoGpuCause::NotRequested);
+        }
+        // A script's own directive is sent unchecked, so here it is checked like any other request.
+        let mut spec = spec.clone();
+        spec.gpus.iter_mut().for_each(|gpus| gpus.as_written = None);
+        match self.preview(spec).await {
+            Ok(preview) => Finding::new(Severity::Ok, "the cluster has what the job asks for")
+                .evidence([preview.notes.join("\n"), preview.request].join("\n")),
+            Err(error) if error.field().is_some_and(|field| field.starts_with("gpus")) => {
+                Finding::from_error("the request for GPUs cannot be met", &error)
+                    .because(NoGpuCause::RequestWrong)
+            }
+            Err(error) => Finding::from_error("the job cannot run", &error),
+        }
+    }
+}

@@ -1,0 +1,316 @@
+use std::{fmt, time::SystemTime};
+
+use serde::Serialize;
+
+use crate::{Job, JobRecord, JobState, Log, Result, units::format_duration};
+
+/// Why a job is in its state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Cause {
+    /// Nothing is wrong: it runs, or it completed.
+    None,
+    /// What it needs is in use.
+    Resources,
+    /// Other jobs come first.
+    Priority,
+    /// It waits for another job.
+    Dependency,
+    /// The job that it waits for ended the wrong way.
+    DependencyFailed,
+    /// Its start time has not come.
+    StartTime,
+    /// It is held.
+    Held,
+    /// A limit on what runs at once is reached.
+    Limit,
+    /// It asks for more than one job may have.
+    OverLimit,
+    /// The nodes or the queue that it needs are out of service or reserved.
+    Unavailable,
+    /// No node has what it asks for.
+    Impossible,
+    /// It could not be started on its node.
+    LaunchFailure,
+    /// The program exited with a code other than 0, or was killed.
+    ProgramFailed,
+    /// It reached its time limit.
+    TimeLimit,
+    /// It reached its memory limit.
+    MemoryLimit,
+    /// Someone cancelled it.
+    Cancelled,
+    /// It was preempted or suspended, or its node failed.
+    Displaced,
+    /// There is no telling.
+    Unknown,
+}
+
+/// The answer of [`Job::why`]. `Display` writes it for a person.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Why {
+    /// The job as it is now, with the scheduler's own reason.
+    pub record: JobRecord,
+    /// The cause.
+    pub cause: Cause,
+    /// The cause in a sentence.
+    pub summary: String,
+    /// For a waiting job, whether it can start with nobody doing anything. `None` where that is not known.
+    pub can_start: Option<bool>,
+    /// When the scheduler expects a waiting job to start.
+    pub estimated_start: Option<SystemTime>,
+    /// The last lines of standard error, for a job that went wrong.
+    pub stderr_tail: Option<String>,
+    /// What to do.
+    pub hint: Option<&'static str>,
+}
+
+type Reason = (&'static [&'static str], Cause, Option<bool>, &'static str, Option<&'static str>);
+
+/// Slurm's and LSF's words for why a job waits. The first that matches counts.
+const REASONS: &[Reason] = &[
+    (
+        &["DependencyNeverSatisfied", "never satisfied"],
+        Cause::DependencyFailed,
+        Some(false),
+        "a job that it depends on ended the wrong way",
+        Some("cancel it, and submit it again"),
+    ),
+    (&["Dependency", "dependency"], Cause::Dependency, Some(true), "it waits for another job", None),
+    (
+        &["BeginTime", "start time", "rescheduling after"],
+        Cause::StartTime,
+        Some(true),
+        "its start time has not come",
+        None,
+    ),
+    (
+        &["BadConstraints", "no suitable hosts", "PartitionConfig"],
+        Cause::Impossible,
+        Some(false),
+        "no node has what it asks for",
+        Some("cancel it; `hpc gpus` shows what there is"),
+    ),
+    (
+        &["PartitionTimeLimit", "MaxWallDurationPerJob"],
+        Cause::OverLimit,
+        Some(false),
+        "its time limit is longer than is allowed",
+        Some("cancel it, and ask for less time"),
+    ),
+    (
+        &[
+            "PerJob",
+            "PerNode",
+            "PartitionNodeLimit",
+            "QOSMin",
+            "MaxMemPerLimit",
+            "InvalidAccount",
+            "InvalidQOS",
+            "NotAllowed",
+        ],
+        Cause::OverLimit,
+        Some(false),
+        "the queue, account or QOS does not allow such a job",
+        Some("cancel it, and ask for what the limits allow"),
+    ),
+    (
+        &["JobArrayTaskLimit", "job array has reached"],
+        Cause::Limit,
+        Some(true),
+        "its array runs as many tasks as it may",
+        None,
+    ),
+    (
+        &["Assoc", "QOS", "limit", "Limit", "Licenses"],
+        Cause::Limit,
+        None,
+        "a limit on what you or your account may use is reached",
+        None,
+    ),
+    (
+        &[
+            "ReqNodeNotAvail",
+            "DOWN",
+            "NodeDown",
+            "PartitionDown",
+            "PartitionInactive",
+            "Reservation",
+            "inactivated",
+            "unavailable",
+        ],
+        Cause::Unavailable,
+        None,
+        "the nodes that it needs are out of service or reserved",
+        Some("before maintenance, a shorter time limit may let it start"),
+    ),
+    (&["Priority", "New job is waiting"], Cause::Priority, Some(true), "other jobs come first", None),
+    (
+        &["Resources", "ot enough", "not satisfied"],
+        Cause::Resources,
+        Some(true),
+        "what it needs is in use",
+        None,
+    ),
+];
+
+fn explain(record: &JobRecord) -> (Cause, Option<bool>, String, Option<&'static str>) {
+    let reason = record.reason.as_deref().unwrap_or_default();
+    let ended = |cause, summary: &str, hint| (cause, None, summary.to_owned(), hint);
+    match (record.state, record.exit_code, record.signal) {
+        (JobState::Pending, ..) => match REASONS
+            .iter()
+            .find(|known| known.0.iter().any(|words| reason.contains(words)))
+        {
+            Some((_, cause, can_start, summary, hint)) => (*cause, *can_start, (*summary).to_owned(), *hint),
+            None if reason.is_empty() => {
+                (Cause::Priority, None, "the scheduler has not looked at it yet".into(), None)
+            }
+            None => ended(Cause::Unknown, "it waits for a reason of the scheduler's own", None),
+        },
+        (JobState::Held, ..) if reason.contains("failed") => (
+            Cause::LaunchFailure,
+            Some(false),
+            "it could not be started, and was held".into(),
+            Some("release it to try again"),
+        ),
+        (JobState::Held, ..) => (Cause::Held, Some(false), "it is held".into(), Some("release it")),
+        (JobState::Running, ..) => ended(Cause::None, "it is running", None),
+        (JobState::Completed, ..) => ended(Cause::None, "it completed", None),
+        (JobState::Failed, _, Some(53)) => ended(
+            Cause::LaunchFailure,
+            "its input or log file could not be opened",
+            Some("check that the directory exists on the node, and that you may write there"),
+        ),
+        (JobState::Failed, Some(127), _) => ended(
+            Cause::ProgramFailed,
+            "a command was not found (exit code 127)",
+            Some("check the program's name, and the modules and PATH on the node"),
+        ),
+        (JobState::Failed, Some(137), _) | (JobState::Failed, _, Some(9)) => ended(
+            Cause::ProgramFailed,
+            "it was killed, or exited with 137",
+            Some("that is often a lack of memory"),
+        ),
+        (JobState::Failed, Some(code), _) => {
+            ended(Cause::ProgramFailed, &format!("it exited with code {code}"), None)
+        }
+        (JobState::Failed, _, Some(signal)) => {
+            ended(Cause::ProgramFailed, &format!("it was ended by signal {signal}"), None)
+        }
+        (JobState::Failed, ..) if record.nodes.is_empty() => {
+            ended(Cause::LaunchFailure, "it could not be started", None)
+        }
+        (JobState::Failed, ..) => {
+            ended(Cause::ProgramFailed, "it failed, and its exit code was not kept", None)
+        }
+        (JobState::Timeout, ..) => ended(
+            Cause::TimeLimit,
+            "it reached its time limit",
+            Some("ask for more time, or write a checkpoint on a warning signal"),
+        ),
+        (JobState::OutOfMemory, ..) => {
+            ended(Cause::MemoryLimit, "it reached its limit of host memory", Some("ask for more memory"))
+        }
+        (JobState::Cancelled, ..) if reason.contains("Dependency") || reason.contains("ORPHAN") => {
+            ended(Cause::DependencyFailed, "a job that it depends on ended the wrong way", None)
+        }
+        (JobState::Cancelled, ..) => ended(Cause::Cancelled, "it was cancelled", None),
+        (JobState::Suspended, ..) => ended(Cause::Displaced, "it is suspended", None),
+        (JobState::Preempted, ..) => ended(
+            Cause::Displaced,
+            "it had to make room for another job",
+            Some("submit it again, with `requeue`"),
+        ),
+        (JobState::NodeFailure, ..) => ended(
+            Cause::Displaced,
+            "its node failed",
+            Some("submit it again; `exclude_node` keeps it off that node"),
+        ),
+        (JobState::Lost | JobState::Unknown, ..) => {
+            ended(Cause::Unknown, "the scheduler cannot say what became of it", None)
+        }
+    }
+}
+
+impl Job {
+    /// Asks the scheduler why the job waits, or why it went wrong. For an array, one task speaks for all.
+    ///
+    /// ```
+    /// use hpc_core::{diagnosis::Cause, prelude::*};
+    ///
+    /// # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+    /// let job = Client::new(Local::new()).submit(JobSpec::new("true").hold(true)).await?;
+    /// let why = job.why().await?;
+    /// assert_eq!((why.cause, why.can_start), (Cause::Held, Some(false)));
+    /// # Ok(()) }
+    /// ```
+    pub async fn why(&self) -> Result<Why> {
+        let record = self.status().await?;
+        let (cause, can_start, summary, hint) = explain(&record);
+        let has_gone_wrong = record.state.is_final() && record.state != JobState::Completed;
+        let tail = match self.tasks().into_iter().find(|task| has_gone_wrong && task.state() == record.state)
+        {
+            Some(task) => task.log_tail(Log::Stderr, 4096).await.ok().flatten(),
+            None => None,
+        };
+        let last_lines = |tail: String| {
+            let lines: Vec<&str> = tail.trim_end().lines().collect();
+            Some(lines[lines.len().saturating_sub(20)..].join("\n")).filter(|tail| !tail.is_empty())
+        };
+        let estimated_start =
+            record.started.filter(|_| record.state == JobState::Pending && can_start != Some(false));
+        Ok(Why {
+            record,
+            cause,
+            summary,
+            can_start,
+            estimated_start,
+            stderr_tail: tail.and_then(last_lines),
+            hint,
+        })
+    }
+}
+
+impl fmt::Display for Why {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "job {} is {}: {}", self.record.id, self.record.state, self.summary)?;
+        self.record.reason.iter().try_for_each(|reason| write!(f, "\n  the scheduler says: {reason}"))?;
+        if self.can_start == Some(false) {
+            f.write_str("\n  it will not start by itself")?;
+        }
+        if let Some(wait) = self.estimated_start.and_then(|time| time.duration_since(SystemTime::now()).ok())
+        {
+            write!(f, "\n  it is expected to start in {}", format_duration(wait))?;
+        }
+        self.stderr_tail
+            .iter()
+            .flat_map(|tail| tail.lines())
+            .try_for_each(|line| write!(f, "\n  | {line}"))?;
+        self.hint.iter().try_for_each(|hint| write!(f, "\n  hint: {hint}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_blocked_job_is_told_from_one_that_waits_its_turn() {
+        let cases = [
+            ("Priority", Cause::Priority, Some(true)),
+            ("AssocMaxWallDurationPerJobLimit", Cause::OverLimit, Some(false)),
+            ("QOSMaxJobsPerUserLimit", Cause::Limit, None),
+            ("DependencyNeverSatisfied", Cause::DependencyFailed, Some(false)),
+            ("ReqNodeNotAvail, UnavailableNodes:gpu[1-2]", Cause::Unavailable, None),
+            ("There are no suitable hosts for the job", Cause::Impossible, Some(false)),
+        ];
+        for (reason, cause, can_start) in cases {
+            let answer =
+                explain(&JobRecord::new(crate::JobId::new(1), JobState::Pending).with_reason(reason));
+            assert_eq!((answer.0, answer.1), (cause, can_start), "{reason}");
+        }
+    }
+}

@@ -1,0 +1,361 @@
+//! Putting a request so that every GPU the scheduler could pick satisfies it.
+
+use std::collections::BTreeSet;
+
+use super::{
+    catalogue::{least_usable, slice_memory},
+    facts::{GpuFacts, Wish},
+    survey::{Class, Inventory, Kind, offer},
+};
+use crate::{
+    Error, ErrorKind, Family, GpuMode, GpuPlan, GpuUnit, GpuVendor, JobSpec, Memory, Result, Shares,
+};
+
+/// More features than this in an OR read worse than a list of nodes.
+const MOST_FEATURES: usize = 6;
+/// LSF excludes hosts one by one, in a string of limited length.
+const MOST_LSF_EXCLUSIONS: u32 = 50;
+
+pub(super) struct Choice {
+    pub(super) plan: GpuPlan,
+    pub(super) any_feature: Vec<String>,
+    pub(super) excluded: Vec<String>,
+    pub(super) note: Option<String>,
+    /// The open queues in which it can run.
+    pub(super) queues: Vec<String>,
+}
+
+pub(super) struct Chooser<'a> {
+    pub(super) spec: &'a JobSpec,
+    pub(super) wish: Wish<'a>,
+    pub(super) plan: GpuPlan,
+    pub(super) family: Family,
+    pub(super) inventory: &'a Inventory,
+}
+
+/// One way to ask.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Ask<'a> {
+    card: Option<&'a str>,
+    /// How many shards or MPS shares. 0 for whole devices.
+    shares: u32,
+    /// LSF gives AMD cards only when they are asked for, and then no others.
+    is_amd: bool,
+}
+
+struct Outcome<'a> {
+    ask: Ask<'a>,
+    /// Classes on which the scheduler can only pick right, with how many it can pick from.
+    right: Vec<(&'a Class, u32)>,
+    wrong: Vec<&'a Class>,
+}
+
+impl<'a> Chooser<'a> {
+    fn is_lsf(&self) -> bool {
+        self.family == Family::Lsf
+    }
+
+    fn shares(&self, kind: &Kind) -> Option<Shares> {
+        if self.plan.unit == GpuUnit::Shard { kind.gpus.shards } else { kind.gpus.mps }
+    }
+
+    /// The shares that the job needs of one such GPU, and how many that has.
+    fn shares_needed(&self, kind: &Kind) -> Option<(u32, u32)> {
+        let each = self.shares(kind)?.total / kind.gpus.total.max(1);
+        let needed = match self.wish.request.memory {
+            Some(memory) => u32::try_from(
+                (u128::from(memory.as_bytes()) * u128::from(each))
+                    .div_ceil(kind.facts.memory?.as_bytes().max(1).into()),
+            )
+            .ok()?,
+            None if self.plan.unit == GpuUnit::Shard => 1,
+            None => each,
+        };
+        Some((needed, each)).filter(|_| (1..=each).contains(&needed))
+    }
+
+    fn shortfall(&self, kind: &Kind) -> Option<&'static str> {
+        match self.wish.slice() {
+            // LSF lists whole cards, and cuts the slice from one itself.
+            Some(slice) if self.is_lsf() => match can_be_cut(&kind.facts, &slice) {
+                true => self.wish.shortfall(&kind.facts.clone().sliced(&slice)),
+                false => Some("it cannot give that MIG slice"),
+            },
+            _ => self.wish.shortfall(&kind.facts).or_else(|| match self.plan.unit {
+                GpuUnit::Shard if self.shares_needed(kind).is_none() => Some("it is not divided into shards"),
+                GpuUnit::MpsShare if self.shares_needed(kind).is_none() => Some("it is not set up for MPS"),
+                _ => None,
+            }),
+        }
+    }
+
+    fn is_right(&self, kind: &Kind, ask: Ask<'_>) -> bool {
+        self.shortfall(kind).is_none()
+            && (ask.shares == 0
+                || self
+                    .shares_needed(kind)
+                    .is_some_and(|(needed, each)| (needed..=each).contains(&ask.shares)))
+    }
+
+    fn can_be_picked(&self, kind: &Kind, ask: Ask<'_>) -> bool {
+        let is_ruled_out_by_lsf = || {
+            let at_most = kind.gpus.memory.or(kind.facts.memory.filter(|_| !kind.facts.may_have_more));
+            kind.is_amd() != ask.is_amd || at_most.is_some_and(|memory| Some(memory) < self.plan.memory)
+        };
+        (ask.card.is_none() || ask.card == kind.gpus.card.as_deref())
+            && (ask.shares == 0 || self.shares(kind).is_some())
+            && !(self.is_lsf() && is_ruled_out_by_lsf())
+    }
+
+    fn outcome(&self, scope: &[&'a Class], ask: Ask<'a>) -> Outcome<'a> {
+        let mut outcome = Outcome { ask, right: Vec::new(), wrong: Vec::new() };
+        for class in scope {
+            let pickable = || class.kinds.iter().filter(|kind| self.can_be_picked(kind, ask));
+            match pickable().map(|kind| kind.gpus.total).fold(0, u32::saturating_add) {
+                0 => {}
+                devices if pickable().all(|kind| self.is_right(kind, ask)) => {
+                    outcome.right.push((class, devices))
+                }
+                _ => outcome.wrong.push(class),
+            }
+        }
+        outcome
+    }
+
+    /// How many GPUs the job could be given on the classes that pass a test, or 0 if it does not fit there.
+    fn capacity(&self, outcome: &Outcome<'_>, is_allowed: impl Fn(&Class) -> bool) -> u64 {
+        let layout = self.spec.layout();
+        let allowed: Vec<_> = outcome.right.iter().filter(|(class, _)| is_allowed(class)).collect();
+        let all_nodes = allowed.iter().map(|(class, _)| class.nodes).sum::<u32>();
+        // Where the scheduler may spread the job, as widely as it can.
+        let nodes = layout.nodes.unwrap_or(layout.tasks.min(all_nodes)).max(1);
+        let needed = if layout.nodes == Some(1) {
+            self.plan.per_node(layout.tasks, 1)
+        } else {
+            self.plan.least_per_node()
+        };
+        let fitting = || {
+            allowed.iter().filter(|(class, devices)| {
+                *devices >= needed && (class.has_room(self.spec, nodes) || layout.nodes != Some(1))
+            })
+        };
+        let devices: u64 =
+            fitting().map(|(class, devices)| u64::from(class.nodes) * u64::from(*devices)).sum();
+        let has_enough = fitting().map(|(class, _)| class.nodes).sum::<u32>() >= layout.nodes.unwrap_or(1)
+            && devices >= self.plan.in_all(layout);
+        if has_enough || (outcome.ask.shares > 0 && devices > 0) { devices } else { 0 }
+    }
+
+    /// With `insists` off, a request that is too large is put as well as it can be, and left to the scheduler.
+    pub(super) fn choose(mut self, insists: bool) -> Result<Choice> {
+        let scope = self.inventory.scope(self.spec.queue.as_deref());
+        let right: Vec<&Kind> = scope
+            .iter()
+            .flat_map(|class| &class.kinds)
+            .filter(|kind| self.shortfall(kind).is_none())
+            .collect();
+        if self.is_lsf() && self.wish.request.mode != GpuMode::Shared {
+            // The reservation must not rule out a card that would do.
+            let least = right.iter().filter_map(|kind| kind.gpus.memory).min();
+            self.plan.memory = self.plan.memory.map(|memory| least.map_or(memory, |least| memory.min(least)));
+        }
+        let asks = right.iter().flat_map(|kind| {
+            let shares = self
+                .shares_needed(kind)
+                .filter(|_| self.plan.unit != GpuUnit::Device)
+                .map_or(0, |(needed, _)| needed);
+            [None, kind.gpus.card.as_deref()].map(|card| Ask {
+                card,
+                shares,
+                is_amd: self.is_lsf() && kind.is_amd(),
+            })
+        });
+        let mut outcomes: Vec<_> =
+            asks.collect::<BTreeSet<_>>().into_iter().map(|ask| self.outcome(&scope, ask)).collect();
+        let hosts = |classes: &[&Class]| classes.iter().map(|class| class.nodes).sum::<u32>();
+        outcomes.retain(|outcome| {
+            !outcome.right.is_empty() && (!self.is_lsf() || hosts(&outcome.wrong) <= MOST_LSF_EXCLUSIONS)
+        });
+
+        let default = self.inventory.default_queue().filter(|_| self.spec.queue.is_none());
+        let prefers_a_type = self.plan.unit == GpuUnit::Device && !self.wish.request.is_for_any_gpu();
+        let merit = |outcome: &Outcome<'_>| {
+            let with_features = |class: &Class| class.may_have_features(self.spec);
+            let by_default = default.is_some_and(|queue| {
+                self.capacity(outcome, |class| class.is_in(queue) && with_features(class)) > 0
+            });
+            let (likely, possible) =
+                (self.capacity(outcome, with_features), self.capacity(outcome, |_| true));
+            let simplest = (
+                outcome.ask.card.is_some() == prefers_a_type,
+                std::cmp::Reverse((outcome.ask.shares, outcome.wrong.len())),
+            );
+            (by_default, likely > 0, possible > 0, !outcome.ask.is_amd, likely, possible, simplest)
+        };
+        match outcomes.into_iter().map(|outcome| (merit(&outcome), outcome)).max_by_key(|(merit, _)| *merit) {
+            Some(((_, _, fits, ..), outcome)) if fits || !insists => Ok(self.choice(&outcome, &right)),
+            _ => Err(self.refusal(&scope, &right)),
+        }
+    }
+
+    fn choice(&self, outcome: &Outcome<'_>, right: &[&Kind]) -> Choice {
+        let (ask, mut plan) = (outcome.ask, self.plan.clone());
+        plan.card = ask.card.map(Into::into);
+        plan.count = if ask.shares > 0 { ask.shares } else { plan.count };
+        plan.vendor = if ask.is_amd { Some(GpuVendor::Amd) } else { plan.vendor };
+        // Features also keep the job off a weaker node that is added while it waits.
+        let is_open_ended = ask.card.is_none()
+            && !self.wish.request.is_for_any_gpu()
+            && !self.is_lsf()
+            && self.family != Family::Local;
+        let any_feature = (!self.wish.request.is_for_any_gpu()
+            && (is_open_ended || !outcome.wrong.is_empty()))
+        .then(|| cover(outcome))
+        .flatten();
+        let excluded =
+            outcome.wrong.iter().filter(|_| any_feature.is_none()).map(|class| class.hosts.clone()).collect();
+
+        let kinds = outcome
+            .right
+            .iter()
+            .flat_map(|(class, _)| &class.kinds)
+            .filter(|kind| self.can_be_picked(kind, ask));
+        let chosen: BTreeSet<String> = kinds.map(Kind::title).collect();
+        let others: BTreeSet<String> =
+            right.iter().map(|kind| kind.title()).filter(|title| !chosen.contains(title)).collect();
+        let list = |titles: &BTreeSet<String>, word| titles.iter().cloned().collect::<Vec<_>>().join(word);
+        let note = match (ask.shares, others.is_empty()) {
+            (0, true)
+                if self.wish.request.is_for_any_gpu()
+                    || self.wish.request.cards.iter().map(String::as_str).eq(ask.card) =>
+            {
+                None
+            }
+            (0, true) => Some(format!("the GPU will be {}", list(&chosen, " or "))),
+            (0, false) => Some(format!(
+                "the GPU will be {}; {} would do too, but cannot be asked for with it",
+                list(&chosen, " or "),
+                list(&others, " and ")
+            )),
+            (shares, _) => {
+                Some(format!("the job gets {shares} of the shares of one {}", list(&chosen, " or ")))
+            }
+        };
+        let is_open = |name: &&String| {
+            self.inventory.queues.iter().all(|queue| {
+                queue.name != **name
+                    || (queue.is_open && queue.max_time.is_none_or(|most| self.spec.time_limit <= Some(most)))
+            })
+        };
+        let queues: BTreeSet<&String> =
+            outcome.right.iter().flat_map(|(class, _)| &class.queues).filter(is_open).collect();
+        let queues = queues.into_iter().filter(|queue| {
+            self.capacity(outcome, |class| class.is_in(queue) && class.may_have_features(self.spec)) > 0
+        });
+        Choice {
+            plan,
+            any_feature: any_feature.unwrap_or_default(),
+            excluded,
+            note,
+            queues: queues.cloned().collect(),
+        }
+    }
+
+    fn refusal(&self, scope: &[&Class], right: &[&Kind]) -> Error {
+        let request = self.wish.request;
+        let place = self
+            .spec
+            .queue
+            .as_ref()
+            .map_or_else(|| "the cluster".to_owned(), |queue| format!("queue {queue:?}"));
+        let kinds = || scope.iter().flat_map(|class| &class.kinds);
+        // The kind that got furthest says most about what is lacking.
+        let near = kinds()
+            .filter_map(|kind| Some((kind, self.shortfall(kind)?)))
+            .find(|(_, why)| !why.contains("another") && !why.contains("MIG slice"));
+        let (field, cause) = match (right.first(), near) {
+            _ if kinds().next().is_none() => ("gpus", format!("{place} has no GPUs")),
+            (Some(_), _) if self.spec.layout().nodes == Some(1) => {
+                ("gpus.count", format!("no node of {place} has {request} together with the CPUs and memory"))
+            }
+            (Some(_), _) => ("gpus.count", format!("{place} has too few nodes for {request}")),
+            (None, Some((kind, why))) => {
+                ("gpus", format!("{place} cannot give {request}; there is {}, but {why}", kind.title()))
+            }
+            (None, None) => (
+                if request.cards.is_empty() { "gpus" } else { "gpus.card" },
+                format!("{place} cannot give {request}"),
+            ),
+        };
+        let mut hints =
+            Vec::from_iter(kinds().next().map(|_| format!("one node there has up to {}", offer(scope))));
+        let has_it = |class: &&Class| class.kinds.iter().any(|kind| self.shortfall(kind).is_none());
+        let elsewhere: BTreeSet<&str> = self
+            .inventory
+            .classes
+            .iter()
+            .filter(has_it)
+            .flat_map(|class| &class.queues)
+            .map(String::as_str)
+            .collect();
+        if right.is_empty() && !elsewhere.is_empty() {
+            hints.push(format!("such GPUs are in queue {}", Vec::from_iter(elsewhere).join(", ")));
+        } else if right.is_empty()
+            && kinds().any(|kind| {
+                kind.facts.card.is_none() || (kind.facts.may_have_more && request.memory.is_some())
+            })
+        {
+            hints.push("a site profile can say what a card is (`hpc profile` drafts one)".into());
+        }
+        let hint = if hints.is_empty() {
+            "`hpc doctor` checks the GPU configuration".into()
+        } else {
+            hints.join("; ")
+        };
+        Error::new(ErrorKind::Unsatisfiable, cause).with_field(field).with_hint(hint)
+    }
+}
+
+/// A few features, one of which is on every right node and none on a wrong one.
+fn cover(outcome: &Outcome<'_>) -> Option<Vec<String>> {
+    let is_safe = |feature: &&String| outcome.wrong.iter().all(|class| !class.gpu_features.contains(feature));
+    let mut open: Vec<&Class> = outcome.right.iter().map(|(class, _)| *class).collect();
+    let mut chosen = Vec::new();
+    while let Some(first) = open.first() {
+        let reach =
+            |feature: &&String| open.iter().filter(|class| class.gpu_features.contains(feature)).count();
+        let best = first
+            .gpu_features
+            .iter()
+            .filter(is_safe)
+            .rev()
+            .max_by_key(reach)
+            .filter(|_| chosen.len() < MOST_FEATURES)?
+            .clone();
+        open.retain(|class| !class.gpu_features.contains(&best));
+        chosen.push(best);
+    }
+    Some(chosen)
+}
+
+/// A card has eight parts of memory, and a slice of 1, 2, 3, 4 or 7 takes 1, 2, 4, 4 or 8 of them.
+fn can_be_cut(facts: &GpuFacts, slice: &str) -> bool {
+    let parts = slice
+        .split('.')
+        .find_map(|part| part.strip_suffix('g')?.parse::<u64>().ok())
+        .and_then(u64::checked_next_power_of_two);
+    let gives = facts
+        .memory
+        .zip(parts)
+        .map(|(memory, parts)| Memory::gib((memory.as_mib() / 1024).saturating_mul(parts).div_ceil(8)));
+    facts.card.is_some_and(|card| card.has_mig()) && gives >= slice_memory(slice)
+}
+
+/// What LSF is told to find free on each device, so that it passes over smaller ones.
+pub(super) fn lsf_memory(wish: &Wish<'_>) -> Option<Memory> {
+    match (wish.request.mode, wish.slice()) {
+        (GpuMode::Shared, _) => wish.request.memory,
+        (_, Some(slice)) => slice_memory(&slice).map(|memory| Memory::mib(memory.as_mib() * 85 / 100)),
+        (_, None) => wish.request.memory.map(least_usable),
+    }
+}

@@ -1,0 +1,411 @@
+//! From a spec to a submission in one site's terms. This is a pure function, the same for every backend.
+
+use super::{
+    catalogue::{Card, Name},
+    choose::{Chooser, lsf_memory},
+    facts::Wish,
+    preflight,
+    survey::Inventory,
+};
+use crate::{
+    Error, ErrorKind, Family, GpuMode, GpuOption, GpuPlan, GpuRequest, GpuScope, GpuUnit, GpuVendor,
+    HostMemory, JobSpec, Memory, Native, Profile, Result, Submission,
+    profile::{MemoryForm, SiteCard, Spelling},
+};
+
+impl Submission {
+    /// Puts a spec in a site's terms, or refuses it. Its working directory must be absolute, or is taken from `/`.
+    ///
+    /// A [`Client`](crate::Client) does this with the cluster's own inventory.
+    ///
+    /// ```
+    /// use hpc_core::{Family, GpuRequest, Inventory, JobSpec, Memory, Node, NodeGpus, Profile, Submission};
+    ///
+    /// let nodes = [Node::new("n1", 8).gpus(NodeGpus::new("t4", 2)), Node::new("n2", 8).gpus(NodeGpus::new("a100_80gb", 4))];
+    /// let (profile, spec) = (Profile::default(), JobSpec::new("train").gpus(GpuRequest::new(1).memory(Memory::gib(40))));
+    /// let inventory = Inventory::new(&nodes, Vec::new(), &profile);
+    ///
+    /// let submission = Submission::resolve(spec, Family::Slurm, &profile, Some(&inventory))?;
+    /// assert_eq!(submission.gpus().unwrap().card.as_deref(), Some("a100_80gb"));
+    /// # Ok::<(), hpc_core::Error>(())
+    /// ```
+    pub fn resolve(
+        spec: JobSpec,
+        family: Family,
+        profile: &Profile,
+        inventory: Option<&Inventory>,
+    ) -> Result<Self> {
+        let mut submission = Self::new(spec, family)?;
+        let request = submission.spec.gpus.clone();
+        if request.is_some() {
+            let queue = profile.gpus.queue.clone().filter(|_| submission.spec.queue.is_none());
+            submission.spell(&Spelling { queue, ..profile.gpus.always() }, family)?;
+        }
+        submission.spec.queue =
+            submission.spec.queue.take().or_else(|| profile.queue.clone().filter(|_| request.is_none()));
+        match request {
+            Some(GpuRequest { as_written: Some(option), .. }) if option.family == family => {
+                submission.spec.native.insert(0, option);
+                submission.spec.gpus = None;
+            }
+            Some(request) => submission.resolve_gpus(request, family, profile, inventory)?,
+            None => {}
+        }
+        let spec = &mut submission.spec;
+        spec.queue = spec.queue.take().or_else(|| profile.queue.clone());
+        spec.account = spec.account.take().or_else(|| profile.account.clone());
+        if let Some(inventory) = submission.usable(inventory).filter(|_| profile.preflight) {
+            preflight::check(&submission.spec, inventory)?;
+        }
+        submission.convert_memory(profile.memory_form)?;
+        Ok(submission)
+    }
+
+    /// The inventory, unless it is empty, of another cluster, or does not know the queue.
+    fn usable<'a>(&self, inventory: Option<&'a Inventory>) -> Option<&'a Inventory> {
+        let knows = |inventory: &Inventory, queue: &str| !inventory.scope(Some(queue)).is_empty();
+        inventory.filter(|inventory| {
+            self.clusters().is_none()
+                && !inventory.classes.is_empty()
+                && self.spec.queue.iter().all(|queue| knows(inventory, queue))
+        })
+    }
+
+    fn resolve_gpus(
+        &mut self,
+        mut request: GpuRequest,
+        family: Family,
+        profile: &Profile,
+        inventory: Option<&Inventory>,
+    ) -> Result<()> {
+        let mut plan = self.plan_for(&request, family, profile)?;
+        if plan.unit == GpuUnit::Device && request.mode != GpuMode::Shared {
+            self.spell_memory(&mut request, &mut plan, profile)?;
+        }
+        if plan.card.is_some()
+            || (plan.unit == GpuUnit::Device
+                && self.spell_card(&request, &mut plan, family, profile, inventory)?)
+        {
+            self.gpus = Some(plan);
+            return Ok(());
+        }
+        self.spec.queue = self.spec.queue.take().or_else(|| profile.queue.clone());
+        let wish = Wish::new(&request);
+        let Some(inventory) = self.usable(inventory) else {
+            self.gpus = Some(self.unchecked(&wish, plan, family)?);
+            return Ok(());
+        };
+        let insists = profile.preflight && preflight::knows_the_layout(&self.spec);
+        if insists {
+            preflight::check(&self.spec, inventory)?;
+        }
+        let choice = match (Chooser {
+            spec: &self.spec,
+            wish: Wish::new(&request),
+            plan: plan.clone(),
+            family,
+            inventory,
+        })
+        .choose(insists)
+        {
+            Ok(choice) => choice,
+            Err(refusal) if profile.preflight => return Err(refusal),
+            Err(refusal) => {
+                return self
+                    .unchecked(&wish, plan, family)
+                    .map(|plan| self.gpus = Some(plan))
+                    .map_err(|_| refusal);
+            }
+        };
+        self.spec.features.extend((!choice.any_feature.is_empty()).then_some(choice.any_feature));
+        self.spec.excluded_nodes.extend(choice.excluded);
+        self.notes.extend(choice.note);
+        self.gpus = Some(choice.plan);
+        if self.spec.queue.is_none()
+            && inventory
+                .default_queue()
+                .is_none_or(|default| !choice.queues.iter().any(|queue| queue == default))
+        {
+            self.other_queues = choice.queues;
+        }
+        // Slurm does not check a held job, so there would be no refusal to act on.
+        if self.spec.hold {
+            self.reroute();
+        }
+        Ok(())
+    }
+
+    /// Names the only queue that fits, if there is one.
+    pub(crate) fn reroute(&mut self) -> bool {
+        let [queue] = &self.other_queues[..] else { return false };
+        self.notes.push(format!("it goes to queue {queue:?}, the only one with such GPUs"));
+        self.spec.queue = self.other_queues.pop();
+        true
+    }
+
+    /// The count, its scope and the mode.
+    fn plan_for(&mut self, request: &GpuRequest, family: Family, profile: &Profile) -> Result<GpuPlan> {
+        let spelling = profile.gpus.modes.get(&request.mode);
+        let refuse = |field, cause: String, hint: &str| Err(Error::unsupported(field, cause).with_hint(hint));
+        let unit = match (request.mode, family) {
+            _ if spelling.is_some_and(|spelling| spelling.refuse) => {
+                return refuse(
+                    "gpus.mode",
+                    format!("this site does not allow {} GPUs", request.mode),
+                    "use another mode",
+                );
+            }
+            _ if spelling.is_some() => GpuUnit::Device,
+            (GpuMode::Dedicated, _) | (_, Family::Lsf) | (GpuMode::ExclusiveProcess, Family::Other) => {
+                GpuUnit::Device
+            }
+            (GpuMode::ExclusiveProcess, _) => {
+                return refuse(
+                    "gpus.mode",
+                    format!("{family} has no option for exclusive-process mode"),
+                    "use dedicated, or give the site's own option in a profile",
+                );
+            }
+            (GpuMode::Shared, _) => GpuUnit::Shard,
+            (GpuMode::Mps, _) => GpuUnit::MpsShare,
+        };
+        spelling.iter().try_for_each(|spelling| self.spell(spelling, family))?;
+
+        let layout = self.spec.layout();
+        let mut plan = GpuPlan {
+            unit,
+            mode: request.mode,
+            option: profile.gpus.option,
+            ..GpuPlan::new(request.count, request.scope)
+        };
+        let is_per_node_only =
+            unit != GpuUnit::Device || matches!(plan.option, Some(GpuOption::Gres | GpuOption::Rusage));
+        // With one task, a count for the job still leaves Slurm free to add nodes.
+        let nodes = layout.nodes.filter(|_| plan.scope != GpuScope::Task || is_per_node_only);
+        if let Some(nodes) = nodes.filter(|nodes| {
+            plan.in_all(layout).is_multiple_of(u64::from(*nodes)) && layout.tasks.is_multiple_of(*nodes)
+        }) {
+            (plan.count, plan.scope) = (plan.per_node(layout.tasks / nodes, nodes), GpuScope::Node);
+        }
+        if is_per_node_only && plan.scope != GpuScope::Node {
+            return refuse(
+                "gpus.count",
+                "here GPUs can only be counted for each node".into(),
+                "set `nodes` so that they divide evenly",
+            );
+        }
+        if unit != GpuUnit::Device && plan.count > 1 {
+            return refuse(
+                "gpus.count",
+                format!("{family} shares only one GPU of a node with a job"),
+                "ask for one, or for dedicated GPUs",
+            );
+        }
+        if family == Family::Lsf {
+            let wish = Wish::new(request);
+            (plan.memory, plan.vendor, plan.mig) = (lsf_memory(&wish), request.vendor, wish.slice());
+        }
+        Ok(plan)
+    }
+
+    fn spell(&mut self, spelling: &Spelling, family: Family) -> Result<()> {
+        let spec = &mut self.spec;
+        if let (Some(named), Some(needed)) = (&spec.queue, &spelling.queue)
+            && named != needed
+        {
+            return Err(Error::invalid("queue", format!("the profile has such GPUs in queue {needed:?}"))
+                .with_hint("leave the queue out"));
+        }
+        spec.queue = spec.queue.take().or_else(|| spelling.queue.clone());
+        spec.account = spec.account.take().or_else(|| spelling.account.clone());
+        spec.features.extend(spelling.features.iter().map(|feature| vec![feature.clone()]));
+        spec.native.extend(
+            spelling
+                .options
+                .iter()
+                .filter(|_| matches!(family, Family::Slurm | Family::Lsf))
+                .map(|option| Native::of(family, option)),
+        );
+        Ok(())
+    }
+
+    /// Where the site has its own way to ask for a least size, that takes care of the memory.
+    fn spell_memory(
+        &mut self,
+        request: &mut GpuRequest,
+        plan: &mut GpuPlan,
+        profile: &Profile,
+    ) -> Result<()> {
+        let (Some(memory), Some(way)) = (request.memory, &profile.gpus.memory) else { return Ok(()) };
+        let wanted = memory.as_mib().div_ceil(1024);
+        let mut sizes: Vec<u64> = if way.sizes.is_empty() {
+            vec![wanted]
+        } else {
+            way.sizes.iter().copied().filter(|size| *size >= wanted).collect()
+        };
+        sizes.sort_unstable();
+        let Some(least) = sizes.first() else {
+            let error = Error::new(ErrorKind::Unsatisfiable, format!("no GPU here has {memory:#}"))
+                .with_field("gpus.memory");
+            return Err(error.with_hint(format!("the profile's sizes in GiB are {:?}", way.sizes)));
+        };
+        let filled = |pattern: &String, size: &u64| pattern.replace("{gb}", &size.to_string());
+        let rest = GpuRequest { memory: None, ..request.clone() };
+        if way.r#type.is_some() && !rest.is_for_any_gpu() {
+            return Ok(());
+        }
+        plan.card = way.r#type.as_ref().map(|pattern| filled(pattern, least));
+        self.spec
+            .native
+            .extend(way.gres.iter().map(|pattern| Native::slurm("--gres").value(filled(pattern, least))));
+        self.spec.features.extend(
+            way.feature.iter().map(|pattern| sizes.iter().map(|size| filled(pattern, size)).collect()),
+        );
+        *request = rest;
+        Ok(())
+    }
+
+    /// Asks for the profile's own cards, if one of them would do.
+    fn spell_card(
+        &mut self,
+        request: &GpuRequest,
+        plan: &mut GpuPlan,
+        family: Family,
+        profile: &Profile,
+        inventory: Option<&Inventory>,
+    ) -> Result<bool> {
+        // A type alone only tells the inventory what a card is, and the inventory can leave more choice.
+        let is_told_to_inventory = |card: &SiteCard| {
+            let mut kinds = self
+                .usable(inventory)
+                .into_iter()
+                .flat_map(|inventory| &inventory.classes)
+                .flat_map(|class| &class.kinds);
+            card.queue.is_none()
+                && card.options.is_empty()
+                && card.r#type.is_some()
+                && kinds.any(|kind| kind.gpus.card == card.r#type)
+        };
+        let wish = Wish::new(request);
+        let is_in_queue = |card: &&SiteCard| {
+            card.queue.is_none()
+                || self.spec.queue.is_none()
+                || card.queue == self.spec.queue
+                || self.spec.queue == profile.gpus.queue
+        };
+        let cards: Vec<&SiteCard> = profile
+            .gpus
+            .cards
+            .iter()
+            .filter(is_in_queue)
+            .filter(|card| wish.shortfall(&card.facts()).is_none())
+            .collect();
+        let is_needless = request.is_for_any_gpu()
+            && (self.spec.queue.is_some()
+                || cards.iter().any(|card| card.queue.is_none())
+                || cards.len() < profile.gpus.cards.len()
+                || inventory.is_some());
+        let Some(first) = cards.first().filter(|first| !is_needless && !is_told_to_inventory(first)) else {
+            return Ok(false);
+        };
+
+        let alike =
+            || cards.iter().filter(|card| (&card.r#type, &card.options) == (&first.r#type, &first.options));
+        let mut spelling = Spelling {
+            features: first.features.clone(),
+            options: first.options.clone(),
+            ..Spelling::default()
+        };
+        if first.features.len() == 1 {
+            let same_queue = alike().filter(|card| card.queue == first.queue && card.features.len() == 1);
+            self.spec.features.push(same_queue.map(|card| card.features[0].clone()).collect());
+            spelling.features.clear();
+        }
+        let queues = alike().filter(|card| {
+            card.features == first.features && (first.features.is_empty() || card.queue == first.queue)
+        });
+        let queues: Vec<&str> = queues.filter_map(|card| card.queue.as_deref()).collect();
+        if first.queue.is_some() {
+            self.spec.queue = Some(queues.join(if family == Family::Lsf { " " } else { "," }));
+        }
+        self.spell(&spelling, family)?;
+        plan.card.clone_from(&first.r#type);
+        plan.vendor = plan
+            .vendor
+            .or(first.facts().vendor.filter(|vendor| family == Family::Lsf && *vendor == GpuVendor::Amd));
+        Ok(true)
+    }
+
+    /// With no inventory to go by, only what the scheduler itself can select is possible.
+    fn unchecked(&mut self, wish: &Wish<'_>, mut plan: GpuPlan, family: Family) -> Result<GpuPlan> {
+        let request = wish.request;
+        let card = request.cards.first().filter(|_| request.cards.len() == 1);
+        // What the catalogue says of the card may settle the rest.
+        let is_settled = card.is_some_and(|card| {
+            wish.shortfall(&crate::GpuFacts::of(&crate::NodeGpus::new(card, 1))).is_none()
+        });
+        let is_lsf = family == Family::Lsf;
+        let open = [
+            ("gpus.card", request.cards.len() > 1 || (!is_lsf && card.is_some() && request.mig.is_some())),
+            (
+                "gpus.memory",
+                request.memory.is_some() && !is_lsf && (!is_settled || plan.unit != GpuUnit::Device),
+            ),
+            ("gpus.vendor", request.vendor.is_some() && !is_lsf && !is_settled),
+            ("gpus.capability", request.capability.is_some() && !is_settled),
+        ];
+        if let Some((field, _)) = open.iter().find(|(_, is_open)| *is_open) {
+            let place = self
+                .spec
+                .queue
+                .as_ref()
+                .map_or_else(|| "this cluster".to_owned(), |queue| format!("queue {queue:?}"));
+            return Err(Error::unsupported(field, format!("{family} cannot select by this, and the nodes of {place} cannot be listed"))
+                .with_hint("check the queue, name one card as the scheduler does, or describe the cards in a site profile"));
+        }
+        let known = card.and_then(|card| Card::named(card));
+        let is_amd = known.is_some_and(|card| card.vendor == GpuVendor::Amd);
+        if is_amd && matches!(request.mode, GpuMode::Mps | GpuMode::ExclusiveProcess) {
+            return Err(Error::invalid("gpus.mode", "only NVIDIA cards have this")
+                .with_hint("leave it out for AMD cards"));
+        }
+        plan.card = match card {
+            Some(card) if is_lsf => {
+                let is_bare = Name::read(card).rest.is_empty();
+                self.notes.push(format!("card {card:?} could not be checked, and LSF lets a job with an unknown model wait for ever"));
+                Some(known.and_then(Card::lsf_model).filter(|_| is_bare).unwrap_or(card).to_owned())
+            }
+            _ => card.or(request.mig.as_ref().filter(|_| !is_lsf)).cloned(),
+        };
+        plan.vendor = plan.vendor.or((is_lsf && is_amd).then_some(GpuVendor::Amd));
+        plan.count = if plan.unit == GpuUnit::MpsShare { 100 } else { plan.count };
+        Ok(plan)
+    }
+
+    fn convert_memory(&mut self, form: Option<MemoryForm>) -> Result<()> {
+        let (Some(form), Some(memory)) = (form, self.spec.memory) else { return Ok(()) };
+        let layout = self.spec.layout();
+        let need = self.spec.per_node(layout.nodes.unwrap_or(1));
+        let each = |parts: u32| Memory::mib(need.memory.as_mib().div_ceil(parts.max(1).into()));
+        self.spec.memory = Some(match (form, memory) {
+            (MemoryForm::PerNode, HostMemory::PerNode(_))
+            | (MemoryForm::PerCpu, HostMemory::PerCpu(_) | HostMemory::PerTask(_)) => memory,
+            (MemoryForm::PerGpu, _) if need.gpus == 0 => memory,
+            (MemoryForm::PerGpu, HostMemory::PerGpu(_)) => memory,
+            _ if layout.nodes.is_none() => {
+                return Err(Error::unsupported(
+                    "memory",
+                    "this site counts memory another way, and the tasks on each node are not known",
+                )
+                .with_hint("set `nodes`"));
+            }
+            (MemoryForm::PerNode, _) => HostMemory::PerNode(need.memory),
+            // The node with the fewest tasks must still get it all.
+            (MemoryForm::PerCpu, _) => HostMemory::PerCpu(each(
+                (layout.tasks / layout.nodes.unwrap_or(1)).saturating_mul(layout.cpus_per_task),
+            )),
+            (MemoryForm::PerGpu, _) => HostMemory::PerGpu(each(need.gpus)),
+        });
+        Ok(())
+    }
+}

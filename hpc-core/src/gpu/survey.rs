@@ -1,0 +1,163 @@
+//! A cluster's nodes, sorted into a few classes so that a request is resolved in microseconds.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::facts::{Feature, GpuFacts};
+use crate::{GpuVendor, JobSpec, Memory, Node, NodeGpus, Profile, Queue, hostlist};
+
+/// What a cluster has, ready for [`Submission::resolve`](crate::Submission::resolve).
+///
+/// It holds totals alone. Nodes that are busy, down or switched off count like any other.
+#[derive(Clone, Debug)]
+pub struct Inventory {
+    pub(crate) classes: Vec<Class>,
+    pub(crate) queues: Vec<Queue>,
+}
+
+/// Nodes that are alike in all that matters here.
+#[derive(Clone, Debug)]
+pub(crate) struct Class {
+    pub(crate) hosts: String,
+    pub(crate) nodes: u32,
+    pub(crate) queues: Vec<String>,
+    pub(crate) cpus: u32,
+    pub(crate) memory: Option<Memory>,
+    pub(crate) kinds: Vec<Kind>,
+    /// The features that name a card or its memory. Every node of the class has them.
+    pub(crate) gpu_features: Vec<String>,
+    /// The features that any node of the class has.
+    any_features: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Kind {
+    pub(crate) gpus: NodeGpus,
+    pub(crate) facts: GpuFacts,
+}
+
+impl Inventory {
+    /// Surveys a cluster. The profile's cards say what the nodes' own names and features do not.
+    pub fn new(nodes: &[Node], queues: Vec<Queue>, profile: &Profile) -> Self {
+        let mut read = HashMap::<&str, Option<Feature>>::new();
+        let mut groups = HashMap::<_, Vec<&Node>>::new();
+        let in_profile: BTreeSet<&String> =
+            profile.gpus.cards.iter().flat_map(|card| &card.features).collect();
+        for node in nodes {
+            let features = node.features.iter().filter(|_| !node.gpus.is_empty());
+            let features = features.filter(|text| {
+                read.entry(text).or_insert_with(|| Feature::read(text)).is_some() || in_profile.contains(text)
+            });
+            let gpus: Vec<NodeGpus> = node.gpus.iter().map(NodeGpus::idle).collect();
+            groups
+                .entry((&node.queues, node.cpus, node.memory, gpus, features.collect::<Vec<_>>()))
+                .or_default()
+                .push(node);
+        }
+        let mut classes: Vec<Class> = Vec::new();
+        for ((queues, cpus, memory, gpus, texts), nodes) in groups {
+            let features: Vec<Feature> =
+                texts.iter().filter_map(|text| read.get(text.as_str())?.clone()).collect();
+            let is_alone = gpus.len() == 1;
+            let kind = |(facts, gpus): (GpuFacts, NodeGpus)| {
+                let is_it = |card: &&crate::profile::SiteCard| match &card.r#type {
+                    Some(name) if gpus.card.as_ref() != Some(name) => false,
+                    None if !is_alone
+                        || facts.slice.is_some()
+                        || (card.features.is_empty() && card.queue.is_none()) =>
+                    {
+                        false
+                    }
+                    _ => {
+                        card.features.iter().all(|feature| texts.contains(&feature))
+                            && card.queue.iter().all(|queue| queues.contains(queue))
+                    }
+                };
+                let entry = profile.gpus.cards.iter().filter(is_it).max_by_key(|card| card.features.len());
+                Kind {
+                    facts: entry.iter().fold(facts.clone(), |facts, card| facts.corrected(&card.facts())),
+                    gpus,
+                }
+            };
+            classes.push(Class {
+                hosts: hostlist::fold(nodes.iter().map(|node| &node.name)),
+                nodes: nodes.len() as u32,
+                queues: queues.clone(),
+                cpus,
+                memory,
+                kinds: GpuFacts::of_all(&gpus, &features)
+                    .into_iter()
+                    .zip(gpus.iter().cloned())
+                    .map(kind)
+                    .collect(),
+                gpu_features: features
+                    .into_iter()
+                    .filter(Feature::names_a_card_or_size)
+                    .map(|feature| feature.text)
+                    .collect(),
+                any_features: nodes
+                    .iter()
+                    .flat_map(|node| &node.features)
+                    .collect::<BTreeSet<_>>()
+                    .into_iter()
+                    .cloned()
+                    .collect(),
+            });
+        }
+        classes.sort_by(|a, b| a.hosts.cmp(&b.hosts));
+        Self { classes, queues }
+    }
+
+    /// The classes that a job in these queues can run on. With none named, a site may send it anywhere.
+    pub(crate) fn scope(&self, queues: Option<&str>) -> Vec<&Class> {
+        self.classes
+            .iter()
+            .filter(|class| queues.is_none_or(|queues| queues.split(',').any(|queue| class.is_in(queue))))
+            .collect()
+    }
+
+    pub(crate) fn default_queue(&self) -> Option<&str> {
+        self.queues.iter().find(|queue| queue.is_default).map(|queue| queue.name.as_str())
+    }
+}
+
+impl Class {
+    pub(crate) fn is_in(&self, queue: &str) -> bool {
+        self.queues.is_empty() || self.queues.iter().any(|name| name == queue)
+    }
+
+    pub(crate) fn may_have_features(&self, spec: &JobSpec) -> bool {
+        spec.features.iter().all(|group| group.iter().any(|feature| self.any_features.contains(feature)))
+    }
+
+    /// Whether one node has the CPUs and memory, with the job spread over this many.
+    pub(crate) fn has_room(&self, spec: &JobSpec, nodes: u32) -> bool {
+        let need = spec.per_node(nodes);
+        (self.cpus == 0 || need.cpus <= self.cpus) && self.memory.is_none_or(|memory| need.memory <= memory)
+    }
+}
+
+impl Kind {
+    pub(crate) fn is_amd(&self) -> bool {
+        self.facts.vendor == Some(GpuVendor::Amd)
+    }
+
+    pub(crate) fn title(&self) -> String {
+        let name =
+            self.gpus.card.as_deref().or(self.facts.card.map(|card| card.name)).unwrap_or("unnamed GPUs");
+        match self.facts.memory {
+            Some(memory) if self.facts.may_have_more => format!("{name} ({memory:#} or more)"),
+            Some(memory) if self.facts.slice.is_none() => format!("{name} ({memory:#})"),
+            _ => name.to_owned(),
+        }
+    }
+}
+
+/// The GPUs of these classes in a sentence, such as `4 a100 (80G), 2 t4 (16G)`, by the most on one node.
+pub(crate) fn offer(classes: &[&Class]) -> String {
+    let mut most = BTreeMap::<String, u32>::new();
+    for kind in classes.iter().flat_map(|class| &class.kinds) {
+        let count = most.entry(kind.title()).or_default();
+        *count = kind.gpus.total.max(*count);
+    }
+    most.iter().map(|(title, count)| format!("{count} {title}")).collect::<Vec<_>>().join(", ")
+}
