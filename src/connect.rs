@@ -3,9 +3,11 @@
 use std::{env, fmt, ops::Deref, path::PathBuf, str::FromStr, sync::Arc};
 
 use hpc_core::{
-    Client, Error, ErrorKind, Local, Profile, Result, Scheduler,
+    Client, Error, ErrorKind, JobSpec, Local, LocalGpu, Profile, Result, Scheduler,
+    diagnosis::{Finding, Severity},
     runner::{Command, CommandRunner, Ssh},
 };
+use hpc_lsf::Lsf;
 use hpc_slurm::{Slurm, SlurmRest, Token};
 
 /// A way of running jobs.
@@ -60,6 +62,29 @@ pub struct Connection {
     pub reason: String,
     /// Whether jobs run on this machine only because no scheduler was found. Users should be told.
     pub is_fallback: bool,
+    /// Whether the GPUs are those of [`Connect::pretend_gpus`]. Users should be told.
+    pub has_pretend_gpus: bool,
+    lsf: Option<Lsf>,
+}
+
+impl Connection {
+    /// The findings of [`Client::doctor`], with LSF's own checks and a look at this host's GPUs.
+    pub async fn doctor(&self, spec: Option<&JobSpec>) -> Vec<Finding> {
+        let mut findings = vec![
+            Finding::new(Severity::Ok, format!("the backend is {}", self.backend)).evidence(&self.reason),
+        ];
+        findings.extend(self.client.doctor(spec).await);
+        if let Some(lsf) = &self.lsf {
+            findings.extend(lsf.doctor().await);
+        }
+        let mut here = hpc_gpu::Host::new().doctor().await;
+        // A login node needs no GPU of its own.
+        if self.backend != Backend::Local && hpc_gpu::Allocation::current().is_none() {
+            (here.severity, here.cause) = (here.severity.min(Severity::Note), None);
+        }
+        findings.push(here);
+        findings
+    }
 }
 
 impl Deref for Connection {
@@ -172,16 +197,40 @@ impl Connect {
         if is_fallback {
             tracing::warn!("no scheduler was found, so jobs run on this machine");
         }
+        let (mut lsf, mut has_pretend_gpus) = (None, false);
         let scheduler: Arc<dyn Scheduler> = match backend {
             Backend::Slurm => Arc::new(
                 ssh.into_iter()
                     .fold(profile.commands.iter().fold(Slurm::new(), Slurm::commands_in), Slurm::runner),
             ),
             Backend::SlurmRest => Arc::new(rest(&profile)?),
-            Backend::Lsf => return Err(Error::new(ErrorKind::Unsupported, "there is no LSF backend")),
-            Backend::Local => Arc::new(self.local().await?),
+            Backend::Lsf => Arc::new(
+                lsf.insert(
+                    ssh.into_iter()
+                        .fold(profile.commands.iter().fold(Lsf::new(), Lsf::commands_in), Lsf::runner),
+                )
+                .clone(),
+            ),
+            Backend::Local => Arc::new(match (hpc_gpu::Host::new().visible().await, &self.pretend) {
+                (Ok(devices), _) if !devices.is_empty() => {
+                    Local::new().gpus(devices.iter().map(LocalGpu::from))
+                }
+                (_, Some((card, count))) => {
+                    has_pretend_gpus = true;
+                    Local::new().pretend_gpus(card, *count)
+                }
+                (Ok(_), None) => Local::new(),
+                (Err(error), None) => Local::new().without_gpus_because(error),
+            }),
         };
-        Ok(Connection { client: Client::shared(scheduler, profile), backend, reason, is_fallback })
+        Ok(Connection {
+            client: Client::shared(scheduler, profile),
+            backend,
+            reason,
+            is_fallback,
+            has_pretend_gpus,
+            lsf,
+        })
     }
 
     async fn choose(&self, profile: &Profile, ssh: Option<&Ssh>) -> Result<Option<(Backend, String)>> {
@@ -215,10 +264,6 @@ impl Connect {
         Ok(variable("SLURMRESTD_URL")
             .and(variable("SLURM_JWT"))
             .map(|_| (Backend::SlurmRest, "SLURMRESTD_URL and SLURM_JWT are set".into())))
-    }
-
-    async fn local(&self) -> Result<Local> {
-        Ok(self.pretend.iter().fold(Local::new(), |local, (card, count)| local.pretend_gpus(card, *count)))
     }
 }
 

@@ -17,10 +17,13 @@ mod connect;
 
 pub use connect::{Backend, Connect, Connection, connect};
 pub use hpc_core::*;
+pub use hpc_gpu as gpu;
+pub use hpc_lsf as lsf;
 pub use hpc_slurm as slurm;
 
 /// What most programs need.
 pub mod prelude {
+    pub use hpc_lsf::Lsf;
     pub use hpc_slurm::prelude::*;
 
     pub use crate::{Backend, Connect};

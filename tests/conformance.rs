@@ -1,5 +1,6 @@
 //! The conformance suite on every backend. `.ci/run` sets up what the ignored ones need.
 
+use hpc_lsf::Lsf;
 use hpc_slurm::{
     conformance_suite,
     prelude::*,
@@ -81,5 +82,37 @@ mod slurm_ssh {
     conformance_suite!(
         #[ignore = "needs slurm-lab and sshd-lab"]
         on_the_lab(over_ssh)
+    );
+}
+
+mod lsf_standin {
+    use super::*;
+
+    fn target() -> (Target, tempfile::TempDir) {
+        let cluster = tempfile::tempdir().unwrap();
+        std::fs::write(cluster.path().join("lsf.conf"), "LSB_GPU_NEW_SYNTAX=extend\n").unwrap();
+        let lsf = Lsf::new()
+            .commands_in(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lsf-standin/bin"))
+            .config_folder(cluster.path().to_str().unwrap());
+        (Target::new(move || lsf.clone()).gpu_queue("gpu").card("a100"), cluster)
+    }
+    conformance_suite!(
+        #[ignore = "needs python3, and a minute"]
+        target().0
+    );
+}
+
+/// For a real cluster: see docs/backends.md.
+mod lsf_cluster {
+    use super::*;
+
+    fn target() -> Target {
+        let target = Target::new(Lsf::new).folder(variable("HPC_TEST_FOLDER"));
+        let target = std::env::var("HPC_TEST_GPU_QUEUE").into_iter().fold(target, Target::gpu_queue);
+        target.adjust(|spec| std::env::var("HPC_TEST_ACCOUNT").into_iter().fold(spec, JobSpec::account))
+    }
+    conformance_suite!(
+        #[ignore = "needs an LSF cluster"]
+        target()
     );
 }

@@ -35,6 +35,7 @@ use crate::{
 pub struct Local {
     cpus: u32,
     gpus: Vec<LocalGpu>,
+    driver_failure: Option<Error>,
     engine: OnceLock<Arc<Engine>>,
 }
 
@@ -76,6 +77,7 @@ impl Local {
         Self {
             cpus: std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32),
             gpus: Vec::new(),
+            driver_failure: None,
             engine: OnceLock::new(),
         }
     }
@@ -95,6 +97,11 @@ impl Local {
     pub fn pretend_gpus(self, card: &str, count: u8) -> Self {
         let first = self.gpus.len();
         self.gpus((first..first + usize::from(count)).map(|index| LocalGpu::new(card, index.to_string())))
+    }
+
+    /// Says why this machine's GPUs could not be listed. A job that asks for one gets this error.
+    pub fn without_gpus_because(self, error: Error) -> Self {
+        Self { driver_failure: Some(error), ..self }
     }
 
     fn engine(&self) -> &Arc<Engine> {
@@ -145,6 +152,9 @@ impl Scheduler for Local {
     }
 
     async fn submit(&self, submission: &Submission) -> Result<Accepted> {
+        if let Some(error) = self.driver_failure.clone().filter(|_| submission.gpus().is_some()) {
+            return Err(error.with_kind(ErrorKind::Unsatisfiable).with_field("gpus"));
+        }
         self.engine().submit(next_number(), submission).map(Accepted::new).map_err(|error| match error.kind() {
             ErrorKind::Unsatisfiable => error.with_hint(format!(
                 "the local backend is one node with {} CPU slots and {} GPUs; `Local::cpus` and `Local::pretend_gpus` add more",
@@ -168,7 +178,10 @@ impl Scheduler for Local {
     }
 
     async fn nodes(&self) -> Result<Vec<Node>> {
-        Ok(self.engine().ledger().nodes())
+        self.driver_failure.clone().map_or_else(
+            || Ok(self.engine().ledger().nodes()),
+            |error| Err(error.with_kind(ErrorKind::Config)),
+        )
     }
 
     async fn queues(&self) -> Result<Vec<Queue>> {

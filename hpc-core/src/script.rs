@@ -42,6 +42,8 @@ pub struct Dialect {
     pub index: &'static str,
     /// The words that start a copy of the program for each task.
     pub launcher: Vec<String>,
+    /// Bash for one more word after them, which names the hosts.
+    pub launcher_hosts: Option<&'static str>,
     /// Whether the script opens the standard streams itself.
     pub redirects: bool,
     /// Whether the job starts with no environment, and the script has to fetch the user's.
@@ -59,6 +61,7 @@ impl Dialect {
             number,
             index,
             launcher,
+            launcher_hosts: None,
             redirects: false,
             fetches_environment: false,
             times_warning: false,
@@ -244,7 +247,10 @@ fn write_command(text: &mut String, submission: &Submission, dialect: &Dialect) 
                 Some(Launcher::Mpirun) => vec!["mpirun".into(), "-n".into(), spec.layout().tasks.to_string()],
                 Some(Launcher::Command(words)) => words.clone(),
             };
-            join(launcher.iter().chain([program]))
+            let hosts = dialect.launcher_hosts.filter(|_| spec.launcher == Some(Launcher::Srun));
+            let words =
+                launcher.iter().map(|word| quote(word)).chain(hosts.map(Into::into)).chain([quote(program)]);
+            words.collect::<Vec<_>>().join(" ")
         }
         Program::Script(script) => {
             line!(text, r#"printf %s {} >"$hpc_script" || exit"#, quote(script));

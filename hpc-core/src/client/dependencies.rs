@@ -5,10 +5,10 @@
 use std::collections::HashMap;
 
 use super::{Client, site::Site};
-use crate::{Dependency, Error, ErrorKind, JobId, JobState, Result};
+use crate::{Dependency, Error, ErrorKind, JobId, JobRecord, JobState, Result};
 
-/// The states of the jobs that others depend on, where they may have ended.
-pub(super) struct Antecedents(HashMap<JobId, Result<Vec<JobState>>>);
+/// The states of the jobs that others depend on, where they may have ended, and whether they are arrays.
+pub(super) struct Antecedents(HashMap<JobId, Result<(Vec<JobState>, bool)>>);
 
 impl Client {
     pub(super) async fn antecedents(&self, site: &Site, mut ids: Vec<JobId>) -> Antecedents {
@@ -23,12 +23,16 @@ impl Client {
             })
         };
         ids.retain(|id| !is_surely_in_the_queue(id));
-        let states = self
-            .status(&ids)
-            .await
-            .into_iter()
-            .map(|records| Ok(records?.iter().map(|record| record.state).collect()));
-        Antecedents(ids.into_iter().zip(states).collect())
+        let summary = |(id, records): (&JobId, Result<Vec<JobRecord>>)| {
+            let summary = records.map(|records| {
+                (
+                    records.iter().map(|record| record.state).collect(),
+                    records.iter().any(|record| record.id != *id),
+                )
+            });
+            (id.clone(), summary)
+        };
+        Antecedents(ids.iter().zip(self.status(&ids).await).map(summary).collect())
     }
 }
 
@@ -37,11 +41,11 @@ impl Antecedents {
     pub(super) fn still_open(&self, dependencies: &[Dependency]) -> Result<Vec<Dependency>> {
         let mut open = Vec::new();
         for dependency in dependencies {
-            let states = self
-                .0
-                .get(&dependency.job)
-                .map(|states| states.as_ref().map_err(|error| error.clone().with_field("dependencies")));
-            let states = states.transpose()?.map_or(&[JobState::Pending][..], Vec::as_slice);
+            let (states, is_on_array) = match self.0.get(&dependency.job) {
+                Some(Ok((states, is_array))) => (&states[..], *is_array),
+                Some(Err(error)) => return Err(error.clone().with_field("dependencies")),
+                None => (&[JobState::Pending][..], false),
+            };
             // Nobody knows whether a lost job failed.
             let is_met = dependency.condition.is_met(states.iter().copied());
             let is_met = is_met.map(|is_met| {
@@ -49,7 +53,7 @@ impl Antecedents {
                     && !(dependency.condition == crate::Condition::Failed && states.contains(&JobState::Lost))
             });
             match is_met {
-                None => open.push(dependency.clone()),
+                None => open.push(Dependency { is_on_array, ..dependency.clone() }),
                 Some(true) => {}
                 Some(false) => {
                     let state = states

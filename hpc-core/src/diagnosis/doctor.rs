@@ -72,7 +72,8 @@ impl Finding {
         Self { fix: Some(fix.into()), ..self }
     }
 
-    pub(super) fn because(self, cause: NoGpuCause) -> Self {
+    /// Marks it as the reason why a job sees no GPU.
+    pub fn because(self, cause: NoGpuCause) -> Self {
         Self { cause: Some(cause), ..self }
     }
 }

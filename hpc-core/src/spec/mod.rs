@@ -305,7 +305,7 @@ impl JobSpec {
 
     /// Starts only once that job meets the condition.
     pub fn depends_on(mut self, job: impl Into<JobId>, condition: Condition) -> Self {
-        self.dependencies.push(Dependency { job: job.into(), condition });
+        self.dependencies.push(Dependency { job: job.into(), condition, is_on_array: false });
         self
     }
 

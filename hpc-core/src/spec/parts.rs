@@ -91,6 +91,15 @@ pub struct Dependency {
     pub job: JobId,
     /// What must happen to it.
     pub condition: Condition,
+    #[serde(skip)]
+    pub(crate) is_on_array: bool,
+}
+
+impl Dependency {
+    /// In a [`Submission`](crate::Submission), whether the other job was found to be a whole array.
+    pub fn is_on_array(&self) -> bool {
+        self.is_on_array
+    }
 }
 
 /// A signal that the program gets before its time limit.

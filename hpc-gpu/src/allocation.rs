@@ -1,0 +1,105 @@
+use hpc_core::{Family, JobId, hostlist};
+
+/// What the scheduler gave the job that this process runs in.
+///
+/// ```
+/// let variables = [("SLURM_JOB_ID", "41"), ("SLURM_JOB_NODELIST", "gpu[1-2]"), ("SLURM_JOB_GPUS", "2,3")];
+/// let variable = |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.to_owned());
+///
+/// let job = hpc_gpu::Allocation::from_variables(variable).unwrap();
+/// assert_eq!((job.id.number(), job.hosts.len(), job.gpus.len()), (41, 2, 2));
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Allocation {
+    /// The scheduler.
+    pub family: Family,
+    /// The job or task. Its `index` is the array index, which on LSF is one less than `LSB_JOBINDEX`.
+    pub id: JobId,
+    /// Its hosts, each once.
+    pub hosts: Vec<String>,
+    /// Its CPUs or slots on this host.
+    pub cpus: Option<u32>,
+    /// Its GPUs on this host, as the scheduler numbers them. A cgroup renumbers them for the process, so find
+    /// the devices with [`visible`](crate::visible).
+    pub gpus: Vec<String>,
+}
+
+impl Allocation {
+    /// This process's job, or `None` outside one.
+    pub fn current() -> Option<Self> {
+        Self::from_variables(|name| std::env::var(name).ok())
+    }
+
+    /// The job that these variables tell of.
+    pub fn from_variables(variable: impl Fn(&str) -> Option<String>) -> Option<Self> {
+        let first =
+            |names: &[&str]| names.iter().find_map(|name| variable(name).filter(|value| !value.is_empty()));
+        let number = |name: &str| variable(name)?.parse::<u32>().ok();
+        let list =
+            |names: &[&str]| first(names).iter().flat_map(|list| list.split(',')).map(Into::into).collect();
+        let task = |id: JobId, index: Option<u32>| index.map_or(id.clone(), |index| id.task(index));
+        if let Some(id) = first(&["HPC_LOCAL_JOB"]).and(variable("HPC_JOB_ID")) {
+            let gpus = list(&["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"]);
+            return Some(Self {
+                family: Family::Local,
+                id: id.parse().ok()?,
+                hosts: vec!["localhost".into()],
+                cpus: None,
+                gpus,
+            });
+        }
+        if let Some(id) = first(&["SLURM_ARRAY_JOB_ID", "SLURM_JOB_ID"]) {
+            return Some(Self {
+                family: Family::Slurm,
+                id: task(id.parse().ok()?, number("SLURM_ARRAY_TASK_ID")),
+                hosts: hostlist::expand(&variable("SLURM_JOB_NODELIST").unwrap_or_default())
+                    .unwrap_or_default(),
+                cpus: number("SLURM_CPUS_ON_NODE"),
+                gpus: list(&["SLURM_STEP_GPUS", "SLURM_JOB_GPUS"]),
+            });
+        }
+        let id = task(
+            variable("LSB_JOBID")?.parse().ok()?,
+            number("LSB_JOBINDEX").and_then(|element| element.checked_sub(1)),
+        );
+        let pairs = variable("LSB_MCPU_HOSTS").unwrap_or_default();
+        let words: Vec<&str> = pairs.split_whitespace().collect();
+        let short = |name: &str| name.split('.').next().map(str::to_owned);
+        let here = variable("HOSTNAME").and_then(|name| short(&name));
+        let own = words.chunks_exact(2).find(|pair| short(pair[0]) == here).or(words.chunks_exact(2).next());
+        Some(Self {
+            family: Family::Lsf,
+            id,
+            hosts: words.iter().step_by(2).map(|host| (*host).to_owned()).collect(),
+            cpus: own.and_then(|pair| pair[1].parse().ok()),
+            gpus: list(&["CUDA_VISIBLE_DEVICES_ORIG", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"]),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(variables: &str) -> Option<Allocation> {
+        Allocation::from_variables(|name| {
+            variables.split(';').find_map(|pair| Some(pair.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+        })
+    }
+
+    #[test]
+    fn an_array_task_has_the_id_that_the_client_knows() {
+        assert_eq!(
+            read("SLURM_JOB_ID=169;SLURM_ARRAY_JOB_ID=163;SLURM_ARRAY_TASK_ID=0").unwrap().id.to_string(),
+            "163_0"
+        );
+        let lsf = read("LSB_JOBID=7;LSB_JOBINDEX=1;LSB_MCPU_HOSTS=a 4 b 2 ;HOSTNAME=b.site;CUDA_VISIBLE_DEVICES=0;CUDA_VISIBLE_DEVICES_ORIG=5").unwrap();
+        assert_eq!(
+            (lsf.id.to_string(), lsf.hosts.join(" "), lsf.cpus, lsf.gpus.join(" ")),
+            ("7_0".into(), "a b".into(), Some(2), "5".into())
+        );
+        assert_eq!(read("LSB_JOBID=7;LSB_JOBINDEX=0").unwrap().id.index(), None);
+        assert_eq!(read("CUDA_VISIBLE_DEVICES=0"), None);
+    }
+}

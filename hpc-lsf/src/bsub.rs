@@ -1,0 +1,217 @@
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use hpc_core::{
+    Accepted, Condition, Dependency, Error, JobId, JobSpec, Native, Result, Signal, Submission,
+    runner::{Command, Output},
+    script::{self, Dialect},
+    units::whole_minutes,
+};
+
+use crate::{Lsf, failure, resources::Resources, settings::Settings, values};
+
+/// Options that would make bsub wait, print something else, or undo what the job script does.
+const NEVER: [&str; 20] = [
+    "-K", "-I", "-Ip", "-Is", "-IS", "-ISp", "-ISs", "-IX", "-XF", "-pack", "-json", "-yaml", "-jsdl", "-h",
+    "-V", "-Zs", "-L", "-env", "-is", "-tty",
+];
+
+pub(crate) type Options = Vec<(String, Option<String>)>;
+
+/// LSF warns by whole minutes, which must be fewer than the limit's.
+fn lsf_can_warn(spec: &JobSpec) -> bool {
+    spec.warning.is_some_and(|warning| {
+        spec.time_limit.is_none_or(|limit| whole_minutes(warning.before) < whole_minutes(limit))
+    })
+}
+
+fn job_name(spec: &JobSpec) -> Result<String> {
+    let name = spec.display_name();
+    if name.contains(|c: char| "[]%".contains(c) || c.is_control()) || name.starts_with('-') {
+        return Err(Error::unsupported("name", format!("LSF cannot take {name:?} as a name"))
+            .with_hint("leave out brackets, % and line breaks"));
+    }
+    Ok(match &spec.array {
+        Some(array) => format!(
+            "{name}[{}]{}",
+            array.ranges(1),
+            array.throttle().map(|limit| format!("%{limit}")).unwrap_or_default()
+        ),
+        None => name.to_owned(),
+    })
+}
+
+fn condition(dependency: &Dependency) -> String {
+    let job = values::name_of(&dependency.job);
+    match dependency.condition {
+        Condition::Succeeded => format!("done({job})"),
+        Condition::Failed if dependency.is_on_array() => format!("ended({job}) && numexit({job},>0)"),
+        Condition::Failed => format!("exit({job})"),
+        Condition::Ended => format!("ended({job})"),
+        Condition::Started => format!("started({job})"),
+    }
+}
+
+/// The options for all but the streams and the directory. `begin` is the start time in the cluster's zone.
+pub(crate) fn options(
+    submission: &Submission,
+    settings: &Settings,
+    begin: Option<String>,
+) -> Result<Options> {
+    let (spec, resources) = (submission.spec(), Resources::of(submission, settings)?);
+    if spec.qos.is_some() {
+        return Err(Error::unsupported("qos", "LSF has no QOS")
+            .with_hint("leave it out, or name a service class with the native option -sla"));
+    }
+    if let Some(dependency) = spec.dependencies.iter().find(|dependency| dependency.job.cluster().is_some()) {
+        return Err(Error::unsupported("dependencies", format!("{} is not an LSF job's id", dependency.job))
+            .with_hint("leave the cluster out"));
+    }
+    submission.native().iter().try_for_each(|option| check(option, spec, &resources))?;
+    let merged = |name: &str| -> Vec<String> {
+        submission
+            .native()
+            .iter()
+            .filter(|option| option.name == name)
+            .filter_map(|option| option.value.clone())
+            .collect()
+    };
+    let list = |items: Vec<String>, separator| Some(items.join(separator)).filter(|list| !list.is_empty());
+    let gpu = resources.gpu.iter().map(|(key, value)| format!("{key}={value}")).chain(merged("-gpu"));
+    let own_conditions = merged("-w")
+        .into_iter()
+        .map(|own| if spec.dependencies.is_empty() { own } else { format!("({own})") });
+    let minutes = |minutes: u64| format!("{}:{:02}", minutes / 60, minutes % 60);
+    let warning = spec.warning.filter(|_| lsf_can_warn(spec));
+    let with_values = [
+        ("-J", Some(job_name(spec)?)),
+        ("-q", spec.queue.as_ref().map(|queues| queues.replace(',', " "))),
+        ("-P", spec.account.clone()),
+        ("-U", spec.reservation.clone()),
+        ("-n", resources.slots.map(|slots| slots.to_string())),
+        ("-R", resources.requirement()),
+        ("-M", resources.memory_limit.clone()),
+        ("-gpu", list(gpu.collect(), ":")),
+        ("-W", spec.time_limit.map(|limit| minutes(whole_minutes(limit)))),
+        ("-b", begin),
+        ("-wa", warning.map(|warning| warning.signal.to_string())),
+        ("-wt", warning.map(|warning| minutes(whole_minutes(warning.before)))),
+        ("-w", list(spec.dependencies.iter().map(condition).chain(own_conditions).collect(), " && ")),
+        ("-Jd", submission.comment().map(Into::into)),
+    ];
+    let flags = [
+        ("-ti", !spec.dependencies.is_empty()),
+        ("-hl", resources.limits_each_host),
+        ("-x", spec.exclusive),
+        ("-H", spec.hold),
+        ("-r", spec.requeue == Some(true)),
+        ("-rn", spec.requeue == Some(false)),
+    ];
+    let typed = with_values
+        .into_iter()
+        .filter(|(_, value)| value.is_some())
+        .chain(flags.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| (name, None)));
+    let native = submission.native().iter().filter(|option| !matches!(option.name.as_str(), "-gpu" | "-w"));
+    Ok(typed
+        .map(|(name, value)| (name.to_owned(), value))
+        .chain(native.map(|option| (option.name.clone(), option.value.clone())))
+        .collect())
+}
+
+fn check(option: &Native, spec: &JobSpec, resources: &Resources) -> Result<()> {
+    let value = option.value.as_deref().unwrap_or_default();
+    let sets = |key: &str| {
+        value
+            .split([':', '[', ',', ' '])
+            .any(|pair| pair.split('=').next() == Some(key) && pair.contains('='))
+    };
+    let has_layout =
+        [spec.nodes, spec.tasks, spec.tasks_per_node, spec.cpus_per_task].iter().any(Option::is_some);
+    let (field, is_set) = match option.name.as_str() {
+        "-env" if value.trim_start().starts_with("all") => ("", false),
+        name if NEVER.contains(&name) => {
+            return Err(Error::invalid("native", format!("{option} changes what bsub does, not the job"))
+                .with_hint("leave it out"));
+        }
+        "-J" => ("name", true),
+        "-H" => ("hold", true),
+        "-cwd" => ("workdir", true),
+        "-i" => ("stdin", true),
+        "-o" | "-oo" => ("stdout", true),
+        "-e" | "-eo" => ("stderr", true),
+        "-q" => ("queue", spec.queue.is_some()),
+        "-P" => ("account", spec.account.is_some()),
+        "-U" => ("reservation", spec.reservation.is_some()),
+        "-n" | "-nnodes" => ("tasks", has_layout),
+        "-M" => ("memory", spec.memory.is_some()),
+        "-W" => ("time_limit", spec.time_limit.is_some()),
+        "-b" => ("start_time", spec.start_time.is_some()),
+        "-wa" | "-wt" => ("warning", spec.warning.is_some()),
+        "-r" | "-rn" => ("requeue", spec.requeue.is_some()),
+        "-gpu" => (
+            "gpus",
+            resources.gpu.iter().any(|(key, _)| sets(key))
+                || (spec.gpus.is_some() && (value == "-" || resources.gpu.is_empty())),
+        ),
+        "-R" if spec.memory.is_some() && sets("mem") => ("memory", true),
+        "-R" if spec.gpus.is_some() && value.contains("rusage") && value.contains("ngpus_") => ("gpus", true),
+        "-R" => (
+            "tasks",
+            (resources.span.is_some() && value.contains("span["))
+                || (resources.affinity.is_some() && value.contains("affinity[")),
+        ),
+        _ => ("", false),
+    };
+    if is_set {
+        Err(Error::invalid("native", format!("{option} clashes with `{field}`"))
+            .with_hint(format!("set `{field}` alone")))
+    } else {
+        Ok(())
+    }
+}
+
+impl Lsf {
+    pub(crate) async fn bsub(&self, submission: &Submission) -> Result<Command> {
+        let spec = submission.spec();
+        let options = options(submission, self.settings().await?, self.begin(spec.start_time).await?)?;
+        let mut dialect =
+            Dialect::new("$LSB_JOBID", "$((LSB_JOBINDEX - 1))", vec!["blaunch".into(), "-z".into()]);
+        // LSF itself would hold the output back until the end, and mix its report into it.
+        (dialect.redirects, dialect.ending_signal) = (true, Some(Signal::Usr2));
+        dialect.launcher_hosts = Some(
+            r#""$(if [ -r "$LSB_DJOB_HOSTFILE" ]; then tr '\n' ' ' <"$LSB_DJOB_HOSTFILE"; else echo "$LSB_HOSTS"; fi)""#,
+        );
+        dialect.times_warning = !lsf_can_warn(spec);
+        if spec.layout().tasks == 1 {
+            (dialect.launcher, dialect.launcher_hosts) = (Vec::new(), None);
+        }
+        let script = script::render(submission, &dialect);
+        let args = options.into_iter().flat_map(|(name, value)| [Some(name), value]).flatten();
+        let mut command = self.prepare("bsub", args.chain(["-o".into(), "/dev/null".into()]));
+        command.env.extend(script.env);
+        command.stdin = script.text;
+        Ok(command)
+    }
+
+    /// A start time as `-b` takes it, which is in the zone of the host that bsub runs on.
+    async fn begin(&self, time: Option<SystemTime>) -> Result<Option<String>> {
+        let Some(epoch) = time
+            .filter(|time| *time > SystemTime::now())
+            .and_then(|time| time.duration_since(UNIX_EPOCH).ok())
+        else {
+            return Ok(None);
+        };
+        let line = format!("date -d @{} +%Y:%m:%d:%H:%M", whole_minutes(epoch) * 60);
+        Ok(Some(self.text("sh", &["-c", &line]).await?.trim().to_owned()))
+    }
+}
+
+/// Site hooks print lines of their own, with numbers and angle brackets too.
+pub(crate) fn read_reply(output: &Output) -> Result<Accepted> {
+    let stdout = output.text();
+    let lines = || stdout.lines().chain(output.stderr.lines()).map(str::trim).filter(|line| !line.is_empty());
+    let id_in =
+        |line: &str| line.rsplit_once("> is submitted to ")?.0.rsplit_once("Job <")?.1.parse::<JobId>().ok();
+    let mut accepted = Accepted::new(lines().find_map(id_in).ok_or_else(|| failure::of_bsub(output))?);
+    accepted.notes = lines().filter(|line| id_in(line).is_none()).map(Into::into).collect();
+    Ok(accepted)
+}

@@ -1,0 +1,149 @@
+//! The long forms of bhist and bacct.
+
+use std::{
+    collections::HashSet,
+    time::{Duration, SystemTime},
+};
+
+use hpc_core::{AllocatedGpus, Error, ErrorKind, JobQuery, JobRecord, JobState, Listing, Result};
+
+use crate::{
+    Lsf,
+    bjobs::{IDS_A_CALL, numbers},
+    failure, values,
+};
+
+impl Lsf {
+    /// bhist reads the latest event log. What has left that is in bacct's.
+    pub(crate) async fn read_history(&self, query: &JobQuery) -> Result<Listing> {
+        let mut listing = Listing::default();
+        let mut open = numbers(query);
+        let since = query.since.unwrap_or_else(|| SystemTime::now() - Duration::from_secs(86_400));
+        let mut refusals = Vec::new();
+        for (name, options) in [("bhist", &["-a", "-l", "-UF"][..]), ("bacct", &["-l", "-UF"])] {
+            let selections = match &query.ids {
+                Some(_) => open.chunks(IDS_A_CALL).map(<[_]>::to_vec).collect(),
+                None => vec![vec!["-S".to_owned(), format!("{},", values::written(since))]],
+            };
+            for selection in selections {
+                match self.long_form(name, options, &selection).await {
+                    Ok(text) => listing.records.extend(
+                        read(&text, SystemTime::now()).into_iter().filter(|record| query.wants(&record.id)),
+                    ),
+                    Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout) => {
+                        return Err(error);
+                    }
+                    Err(error) => {
+                        refusals.push(error);
+                        break;
+                    }
+                }
+            }
+            let found: HashSet<String> =
+                listing.records.iter().map(|record| record.id.number().to_string()).collect();
+            open.retain(|number| !found.contains(number));
+        }
+        match &refusals[..] {
+            [first, _] => Err(Error::new(ErrorKind::Unsupported, "LSF's logs cannot be read from this host")
+                .with_reply(first.reply().unwrap_or(first.cause_text()))),
+            _ => Ok(listing),
+        }
+    }
+
+    async fn long_form(&self, name: &str, options: &[&str], selection: &[String]) -> Result<String> {
+        let output =
+            self.ask(name, options.iter().copied().chain(selection.iter().map(String::as_str))).await?;
+        let has_answered = output.is_success()
+            || ["Job <", "job found"].iter().any(|words| failure::words(&output).contains(words));
+        if has_answered { Ok(output.text().into_owned()) } else { Err(failure::of_query(name, &output)) }
+    }
+}
+
+/// Joins the lines that were wrapped, which go on mid-word after 21 blanks, or 26 where years are shown.
+fn unwrapped(text: &str) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for line in text.lines() {
+        let indent = line.len() - line.trim_start_matches(' ').len();
+        match lines.last_mut() {
+            Some(last) if indent >= 21 => last.push_str(&line[if indent >= 26 { 26 } else { 21 }..]),
+            _ => lines.push(line.to_owned()),
+        }
+    }
+    lines
+}
+
+fn bracketed<'a>(line: &'a str, label: &str) -> Option<&'a str> {
+    let value = line.split_once(&format!("{label} <"))?.1;
+    Some(value.split_once(">, ").map_or(value.trim_end_matches(['>', ';']), |(value, _)| value))
+}
+
+fn number_after(line: &str, words: &str) -> Option<i32> {
+    line.split_once(words)?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}
+
+pub(crate) fn read(text: &str, now: SystemTime) -> Vec<JobRecord> {
+    let mut records: Vec<JobRecord> = Vec::new();
+    for line in unwrapped(text) {
+        if let Some(id) = line.strip_prefix("Job <").and_then(|rest| rest.split_once(">,")?.0.parse().ok()) {
+            let mut record = JobRecord::new(id, JobState::Pending);
+            [record.name, record.user, record.queue, record.comment] =
+                ["Job Name", "User", "Queue", "Job Description"]
+                    .map(|label| bracketed(&line, label).map(Into::into));
+            records.push(record);
+        } else if let Some(record) = records.last_mut() {
+            match line.split_once(": ").and_then(|(stamp, event)| Some((values::time(stamp, now)?, event))) {
+                Some((time, event)) => apply(record, time, event),
+                None => {
+                    record.peak_memory = record
+                        .peak_memory
+                        .or_else(|| values::size(line.strip_prefix("MAX MEM:")?.split(';').next()?))
+                }
+            }
+        }
+    }
+    records.sort_by(|a, b| (&a.id, a.submitted).cmp(&(&b.id, b.submitted)));
+    records.into_iter().map(JobRecord::without_placeholders).collect()
+}
+
+fn apply(record: &mut JobRecord, time: SystemTime, event: &str) {
+    let starts = |words: &[&str]| words.iter().any(|words| event.starts_with(words));
+    if starts(&["Submitted"]) {
+        (record.submitted, record.queue) =
+            (Some(time), record.queue.take().or(bracketed(event, "Queue").map(Into::into)));
+    } else if event.split(',').next().is_some_and(|start| start.to_ascii_lowercase().contains("dispatched")) {
+        let hosts = event
+            .split(',')
+            .next()
+            .unwrap_or_default()
+            .split('<')
+            .skip(1)
+            .filter_map(|host| host.split('>').next());
+        record.attempt += u32::from(record.started.replace(time).is_some());
+        (record.state, record.nodes, record.exit_code, record.signal) =
+            (JobState::Running, values::hosts(hosts), None, None);
+    } else if let Some((allocation, _)) =
+        event.strip_prefix("External Message \"").and_then(|rest| rest.split_once("EFFECTIVE GPU REQ"))
+    {
+        let count = allocation
+            .split(';')
+            .filter_map(|host| host.split_once("gpus="))
+            .map(|(_, gpus)| gpus.split(',').collect::<HashSet<_>>().len() as u32)
+            .sum();
+        record.gpus = vec![AllocatedGpus::new(None, count)];
+    } else if starts(&["Pending", "Requeued", "Job has been requeued"]) {
+        record.state = JobState::Pending;
+    } else if starts(&["Done successfully", "Completed <done>"]) {
+        (record.state, record.ended) = (JobState::Completed, Some(time));
+    } else if starts(&["Exited", "Completed <exit>"]) {
+        record.exit_code = number_after(event, "exit code ").or(record.exit_code);
+        record.signal =
+            number_after(event, "by signal ").or(number_after(event, "by LSF signal ")).or(record.signal);
+        record.reason =
+            event.find("TERM_").map(|at| event[at..].trim_end_matches(['.', ';', ' ']).to_owned());
+        (record.state, record.ended) = (values::ending(event), Some(time));
+    }
+    record.cpu_time = event
+        .split_once("CPU time used is ")
+        .and_then(|(_, time)| values::duration(time))
+        .or(record.cpu_time);
+}
