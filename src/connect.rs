@@ -3,7 +3,7 @@
 use std::{env, fmt, ops::Deref, path::PathBuf, str::FromStr, sync::Arc};
 
 use hpc_core::{
-    Client, Error, ErrorKind, JobSpec, Local, LocalGpu, Profile, Result, Scheduler,
+    Client, Error, ErrorKind, Family, JobSpec, Local, LocalGpu, Profile, Result, Scheduler,
     diagnosis::{Finding, Severity},
     runner::{Command, CommandRunner, Ssh},
 };
@@ -30,6 +30,17 @@ const NAMES: [(Backend, &str); 4] = [
     (Backend::Lsf, "lsf"),
     (Backend::Local, "local"),
 ];
+
+impl Backend {
+    /// The kind of scheduler behind it.
+    pub fn family(self) -> Family {
+        match self {
+            Self::Slurm | Self::SlurmRest => Family::Slurm,
+            Self::Lsf => Family::Lsf,
+            Self::Local => Family::Local,
+        }
+    }
+}
 
 impl fmt::Display for Backend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -13,6 +13,7 @@
 //!
 //! A program for one kind of scheduler can depend on `hpc-slurm` or `hpc-lsf` alone.
 
+pub mod batch;
 mod connect;
 
 pub use connect::{Backend, Connect, Connection, connect};

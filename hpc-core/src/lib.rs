@@ -13,6 +13,7 @@
 //!
 //! For a cluster, depend on `hpc-slurm` or `hpc-lsf`, which re-export all of this.
 
+pub mod batch;
 mod client;
 pub mod diagnosis;
 mod error;

@@ -84,4 +84,7 @@ pub struct Streams {
     pub stdout: LogPath,
     /// Standard error. `None` joins standard output.
     pub stderr: Option<LogPath>,
+    /// Whether a native option names a stream, so that only the scheduler knows where the logs are.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) are_native: bool,
 }

@@ -150,6 +150,7 @@ pub(crate) fn streams(
     Ok(Streams {
         stdin: stdin.map(|pattern| path("stdin", pattern)).transpose()?,
         stderr: stderr.filter(|stderr| *stderr != stdout),
+        are_native: false,
         stdout,
     })
 }

@@ -10,6 +10,8 @@ use tokio::sync::{Semaphore, oneshot};
 
 use crate::{Amd, CudaProperties, Device, DeviceSource, Nvidia, Sampler, Verdict, cuda, visibility};
 
+type Source = Arc<dyn DeviceSource>;
+
 /// Asks about GPUs from async code, with a deadline, since a sick driver blocks for ever.
 ///
 /// Queries run one at a time on a thread of their own. One that hangs keeps neither the runtime nor the
@@ -23,7 +25,7 @@ use crate::{Amd, CudaProperties, Device, DeviceSource, Nvidia, Sampler, Verdict,
 /// ```
 #[derive(Clone, Debug)]
 pub struct Host {
-    sources: Vec<Arc<dyn DeviceSource>>,
+    sources: Vec<Source>,
     variables: Option<HashMap<String, String>>,
     cuda_library: OsString,
     deadline: Duration,
@@ -130,7 +132,7 @@ impl Host {
         }
     }
 
-    fn with_sources(&self) -> Result<(Vec<Device>, Vec<Arc<dyn DeviceSource>>)> {
+    fn with_sources(&self) -> Result<(Vec<Device>, Vec<Source>)> {
         let mut all = Vec::new();
         for source in &self.sources {
             let devices = source.devices().map_err(|error| error.during("list the GPUs"))?;
@@ -139,7 +141,7 @@ impl Host {
         Ok(all.into_iter().unzip())
     }
 
-    fn visible_with_sources(&self) -> Result<Vec<(Device, Arc<dyn DeviceSource>)>> {
+    fn visible_with_sources(&self) -> Result<Vec<(Device, Source)>> {
         let (devices, sources) = self.with_sources()?;
         let (healthy, failed): (Vec<&Device>, Vec<&Device>) =
             visibility::select(&devices, |name| self.variable(name))

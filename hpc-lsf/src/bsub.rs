@@ -66,14 +66,12 @@ pub(crate) fn options(
         return Err(Error::unsupported("dependencies", format!("{} is not an LSF job's id", dependency.job))
             .with_hint("leave the cluster out"));
     }
-    submission.native().iter().try_for_each(|option| check(option, spec, &resources))?;
+    let mut native = Vec::new();
+    for option in submission.native() {
+        native.extend(is_kept(option, spec, &resources)?.then_some(option));
+    }
     let merged = |name: &str| -> Vec<String> {
-        submission
-            .native()
-            .iter()
-            .filter(|option| option.name == name)
-            .filter_map(|option| option.value.clone())
-            .collect()
+        native.iter().filter(|option| option.name == name).filter_map(|option| option.value.clone()).collect()
     };
     let list = |items: Vec<String>, separator| Some(items.join(separator)).filter(|list| !list.is_empty());
     let gpu = resources.gpu.iter().map(|(key, value)| format!("{key}={value}")).chain(merged("-gpu"));
@@ -110,14 +108,15 @@ pub(crate) fn options(
         .into_iter()
         .filter(|(_, value)| value.is_some())
         .chain(flags.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| (name, None)));
-    let native = submission.native().iter().filter(|option| !matches!(option.name.as_str(), "-gpu" | "-w"));
+    let native = native.iter().filter(|option| !matches!(option.name.as_str(), "-gpu" | "-w"));
     Ok(typed
         .map(|(name, value)| (name.to_owned(), value))
         .chain(native.map(|option| (option.name.clone(), option.value.clone())))
         .collect())
 }
 
-fn check(option: &Native, spec: &JobSpec, resources: &Resources) -> Result<()> {
+/// Refuses an option that would undo a field. One from a script gives way instead.
+fn is_kept(option: &Native, spec: &JobSpec, resources: &Resources) -> Result<bool> {
     let value = option.value.as_deref().unwrap_or_default();
     let sets = |key: &str| {
         value
@@ -134,10 +133,13 @@ fn check(option: &Native, spec: &JobSpec, resources: &Resources) -> Result<()> {
         }
         "-J" => ("name", true),
         "-H" => ("hold", true),
-        "-cwd" => ("workdir", true),
-        "-i" => ("stdin", true),
-        "-o" | "-oo" => ("stdout", true),
-        "-e" | "-eo" => ("stderr", true),
+        "-cwd" => {
+            return Err(Error::invalid("native", format!("{option} would be undone by the job script"))
+                .with_hint("set `workdir`, without a % pattern"));
+        }
+        "-i" => ("stdin", spec.stdin.is_some()),
+        "-o" | "-oo" => ("stdout", spec.stdout.is_some()),
+        "-e" | "-eo" => ("stderr", spec.stderr.is_some()),
         "-q" => ("queue", spec.queue.is_some()),
         "-P" => ("account", spec.account.is_some()),
         "-U" => ("reservation", spec.reservation.is_some()),
@@ -161,22 +163,42 @@ fn check(option: &Native, spec: &JobSpec, resources: &Resources) -> Result<()> {
         ),
         _ => ("", false),
     };
-    if is_set {
-        Err(Error::invalid("native", format!("{option} clashes with `{field}`"))
-            .with_hint(format!("set `{field}` alone")))
-    } else {
-        Ok(())
+    if is_set && option.line.is_none() {
+        return Err(Error::invalid("native", format!("{option} clashes with `{field}`"))
+            .with_hint(format!("set `{field}` alone")));
     }
+    Ok(!is_set)
+}
+
+/// Where a native option names a stream, LSF has to open all three. This adds the others, and says whether it did.
+fn leave_streams_to_lsf(options: &mut Options, submission: &Submission) -> bool {
+    let has = |options: &Options, start: &str| {
+        options.iter().any(|(name, _)| name == start || *name == format!("{start}o"))
+    };
+    if !["-i", "-o", "-e"].iter().any(|start| has(options, start)) {
+        return false;
+    }
+    let streams = submission.streams();
+    for (name, path) in
+        [("-i", streams.stdin.as_ref()), ("-oo", Some(&streams.stdout)), ("-eo", streams.stderr.as_ref())]
+    {
+        let path = path.filter(|_| !has(options, &name[..2]));
+        options.extend(path.map(|path| (name.to_owned(), Some(path.render(str::to_owned, "%J", "%I")))));
+    }
+    options.push(("-cwd".into(), Some(submission.workdir().to_owned())));
+    true
 }
 
 impl Lsf {
     pub(crate) async fn bsub(&self, submission: &Submission) -> Result<Command> {
         let spec = submission.spec();
-        let options = options(submission, self.settings().await?, self.begin(spec.start_time).await?)?;
+        let mut options = options(submission, self.settings().await?, self.begin(spec.start_time).await?)?;
         let mut dialect =
             Dialect::new("$LSB_JOBID", "$((LSB_JOBINDEX - 1))", vec!["blaunch".into(), "-z".into()]);
         // LSF itself would hold the output back until the end, and mix its report into it.
-        (dialect.redirects, dialect.ending_signal) = (true, Some(Signal::Usr2));
+        (dialect.redirects, dialect.ending_signal) =
+            (!leave_streams_to_lsf(&mut options, submission), Some(Signal::Usr2));
+        options.extend(dialect.redirects.then(|| ("-o".into(), Some("/dev/null".into()))));
         dialect.launcher_hosts = Some(
             r#""$(if [ -r "$LSB_DJOB_HOSTFILE" ]; then tr '\n' ' ' <"$LSB_DJOB_HOSTFILE"; else echo "$LSB_HOSTS"; fi)""#,
         );
@@ -186,7 +208,7 @@ impl Lsf {
         }
         let script = script::render(submission, &dialect);
         let args = options.into_iter().flat_map(|(name, value)| [Some(name), value]).flatten();
-        let mut command = self.prepare("bsub", args.chain(["-o".into(), "/dev/null".into()]));
+        let mut command = self.prepare("bsub", args);
         command.env.extend(script.env);
         command.stdin = script.text;
         Ok(command)

@@ -19,6 +19,7 @@
 //! All of `hpc-core` is re-exported. The `testing` feature adds its testing kit.
 
 mod backend;
+pub mod batch;
 mod bjobs;
 mod bsub;
 mod control;

@@ -72,8 +72,11 @@ pub(crate) fn script(submission: &Submission, adjust: impl FnOnce(&mut Dialect))
 
 pub(crate) fn lower(submission: &Submission) -> Result<Lowered> {
     let (spec, streams) = (submission.spec(), submission.streams());
-    let mut native =
-        submission.native().iter().map(|option| checked(option, spec)).collect::<Result<Vec<_>>>()?;
+    let mut native = submission
+        .native()
+        .iter()
+        .filter_map(|option| checked(option, spec).transpose())
+        .collect::<Result<Vec<_>>>()?;
     let mut merged = |name: &str| -> Vec<String> {
         native.extract_if(.., |option| option.name == name).filter_map(|option| option.value).collect()
     };
@@ -202,9 +205,9 @@ fn clash(option: &Native, field: &str) -> Error {
         .with_hint(format!("set `{field}` alone"))
 }
 
-/// Gives an option its full name, and refuses it where it would undo a field.
-fn checked(option: &Native, spec: &JobSpec) -> Result<Native> {
-    let Some(known) = options::find(&option.name)? else { return Ok(option.clone()) };
+/// Gives an option its full name, and refuses it where it would undo a field. One from a script gives way instead.
+pub(crate) fn checked(option: &Native, spec: &JobSpec) -> Result<Option<Native>> {
+    let Some(known) = options::find(&option.name)? else { return Ok(Some(option.clone())) };
     let refuse =
         |cause: &str, hint: &str| Err(Error::invalid("native", format!("{option} {cause}")).with_hint(hint));
     let names_gpus = || {
@@ -223,7 +226,7 @@ fn checked(option: &Native, spec: &JobSpec) -> Result<Native> {
         "chdir" => ("workdir", true),
         "hold" => ("hold", true),
         "job-name" => ("name", true),
-        "comment" => {
+        "comment" if option.name != "--comment" => {
             return refuse("would replace the job's tag", "spell it --comment, which is kept beside the tag");
         }
         "input" => ("stdin", spec.stdin.is_some()),
@@ -248,13 +251,14 @@ fn checked(option: &Native, spec: &JobSpec) -> Result<Native> {
         _ => ("", false),
     };
     match (known.takes, &option.value) {
+        _ if is_set && option.line.is_some() => Ok(None),
         _ if is_set => Err(clash(option, field)),
         (Takes::Value, None) => refuse("needs a value", "give it one"),
         (Takes::Nothing, Some(_)) => refuse("takes no value", "leave the value out"),
         _ => {
             let mut option = option.clone();
             option.name = format!("--{}", known.long);
-            Ok(option)
+            Ok(Some(option))
         }
     }
 }

@@ -38,7 +38,7 @@ impl Job {
         if self.is_array() {
             return Err(refuse(ErrorKind::Invalid, "it is an array", "name one of its tasks"));
         }
-        if let Some(streams) = &self.watches[0].streams {
+        if let Some(streams) = self.watches[0].streams.as_ref().filter(|streams| !streams.are_native) {
             return Ok(streams
                 .stderr
                 .as_ref()
@@ -46,14 +46,17 @@ impl Job {
                 .unwrap_or(&streams.stdout)
                 .for_job(&self.id));
         }
-        let record = self.record();
         let noted =
             self.client.site().await?.journal.streams(&self.id, self.watches[0].origin.tag.clone()).await;
-        let (stdout, stderr) = match noted {
+        let (stdout, stderr) = match noted.filter(|streams| !streams.are_native) {
             Some(streams) => {
                 (Some(streams.stdout.for_job(&self.id)), streams.stderr.map(|path| path.for_job(&self.id)))
             }
-            None => (record.stdout.clone(), record.stderr.clone()),
+            None => {
+                let record = self.record();
+                let record = if record.stdout.is_some() { (*record).clone() } else { self.status().await? };
+                (record.stdout, record.stderr)
+            }
         };
         stderr.filter(|_| log == Log::Stderr).or(stdout).ok_or_else(|| {
             refuse(

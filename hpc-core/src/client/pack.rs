@@ -10,7 +10,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::{
-    Array, EnvValue, Family, JobSpec, Result, Streams, Submission,
+    Array, EnvValue, Family, JobSpec, Native, Result, Streams, Submission,
     shell::quote,
     submission::{PackedTask, streams},
 };
@@ -93,7 +93,9 @@ impl Item {
         is_array: bool,
     ) -> Result<Streams> {
         let log = |which: usize| self.logs.as_ref().and_then(|logs| logs[which].as_deref());
-        streams([template.stdin.as_deref(), log(0), log(1)], family, workdir, is_array)
+        let names_a_stream = |option: &Native| option.stream().is_some_and(|which| log(which).is_none());
+        let streams = streams([template.stdin.as_deref(), log(0), log(1)], family, workdir, is_array)?;
+        Ok(Streams { are_native: template.native.iter().any(names_a_stream), ..streams })
     }
 }
 
@@ -142,9 +144,11 @@ impl<'a> Common<'a> {
 
 /// Splits items into runs of at most `limit` whose scripts stay small, and gives their lengths.
 pub(super) fn split(template: &Submission, items: &[&Item], limit: usize) -> Vec<usize> {
-    let Some(common) =
-        Common::of(items.iter().copied()).filter(|_| limit > 1 && template.spec.array.is_none())
-    else {
+    let Some(common) = Common::of(items.iter().copied()).filter(|_| {
+        limit > 1
+            && template.spec.array.is_none()
+            && template.native().iter().all(|option| option.stream().is_none())
+    }) else {
         return vec![1; items.len()];
     };
     let (crate::Program::Command(text) | crate::Program::Script(text)) = &template.spec.program;
@@ -181,6 +185,7 @@ pub(super) fn build(
     let mut submission = template.clone();
     let Some(common) = Common::of(items.iter().copied()) else { return Ok((submission, Vec::new())) };
     submission.spec.args = common.args.to_vec();
+    [submission.spec.stdout, submission.spec.stderr] = items[0].logs.as_deref().cloned().unwrap_or_default();
     submission.spec.env.extend(common.env.iter().map(|(name, value)| (name.clone(), EnvValue::plain(value))));
     if items.len() > 1 {
         submission.spec.array = Some(Array::new(items.len() as u32));

@@ -64,7 +64,7 @@ impl Sending {
 
 pub(super) enum Sent {
     Accepted(Accepted),
-    NotSent,
+    Withheld,
     /// Another process took over its keys, so the job was cancelled.
     Overtaken,
 }
@@ -106,7 +106,7 @@ impl Client {
                     return Ok(Sent::Overtaken);
                 }
             }
-            Ok(None) => Ok(Sent::NotSent),
+            Ok(None) => Ok(Sent::Withheld),
             Err(error) if error.may_have_applied() => return Err(error),
             Err(error) => {
                 write(site, Entry::Void { tag: tag.clone() }, has_keys).await;

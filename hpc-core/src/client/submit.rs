@@ -365,7 +365,7 @@ impl Batch<'_> {
             let size = parcel.places.len();
             match outcome {
                 Ok((Sent::Accepted(accepted), streams)) => self.deliver(&parcel, accepted, streams, slots),
-                Ok((Sent::NotSent, _)) => {
+                Ok((Sent::Withheld, _)) => {
                     unsent.push(parcel.tag);
                     again.extend(parcel.places);
                 }
@@ -400,7 +400,7 @@ impl Batch<'_> {
     async fn send_one(&self, parcel: &Parcel, is_full: &AtomicBool) -> Result<(Sent, Vec<Arc<Streams>>)> {
         let is_wanted = || !is_full.load(Ordering::Relaxed) && self.caller.has_changed().is_ok();
         if !is_wanted() {
-            return Ok((Sent::NotSent, Vec::new()));
+            return Ok((Sent::Withheld, Vec::new()));
         }
         let items: Vec<&Item> = parcel.places.iter().filter_map(|place| self.item(*place)).collect();
         let (mut submission, streams) = pack::build(&parcel.template, self.site.capabilities.family, &items)?;

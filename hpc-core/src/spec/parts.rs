@@ -157,7 +157,7 @@ pub struct Native {
     pub name: String,
     /// Its value.
     pub value: Option<String>,
-    /// The line of the batch script that it was read from.
+    /// The line of the batch script that it was read from. Such an option gives way to a field that is set.
     pub line: Option<u32>,
 }
 
@@ -179,6 +179,13 @@ impl Native {
         let (name, value) =
             text.split_once([' ', '=']).map_or((text, None), |(name, value)| (name, Some(value.trim())));
         Self { family, name: name.to_owned(), value: value.map(Into::into), line: None }
+    }
+
+    /// The log that it names: 0 for standard output, 1 for standard error.
+    pub(crate) fn stream(&self) -> Option<usize> {
+        [["--output", "-o", "-oo"], ["--error", "-e", "-eo"]]
+            .iter()
+            .position(|names| names.contains(&self.name.as_str()))
     }
 
     /// Gives the option a value.

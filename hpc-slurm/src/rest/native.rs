@@ -1,6 +1,11 @@
 //! sbatch's options that have no typed field, as keys for slurmrestd.
 
-use hpc_core::{Error, Memory, Native, Result, units::whole_minutes};
+use std::time::{Duration, UNIX_EPOCH};
+
+use hpc_core::{
+    Error, Memory, Native, Result,
+    units::{parse_duration, whole_minutes},
+};
 use serde_json::{Value, json};
 
 use super::submit::Description;
@@ -146,10 +151,24 @@ fn translate(job: &mut Description, name: &str, value: &str) -> Option<()> {
         }
         ("signal", _) if !value.starts_with("B:") => job.set("signal", value),
         ("begin", _) if job.is_old() => job.set("begin_time", value),
+        ("begin" | "deadline", _) if !job.is_old() => {
+            job.set(if name == "begin" { "begin_time" } else { name }, from_now(value)?)
+        }
         ("cpus-per-gpu" | "deadline", _) if job.is_old() => job.set(&name.replace('-', "_"), value),
         _ => return None,
     }
     Some(())
+}
+
+/// `now+1hour` as an epoch time. Other forms are in the cluster's time zone, which is not known here.
+fn from_now(text: &str) -> Option<u64> {
+    let later = match text.to_ascii_lowercase().strip_prefix("now")? {
+        "" => Duration::ZERO,
+        rest => rest.strip_prefix('+').and_then(|later| {
+            later.parse().map(Duration::from_secs).or_else(|_| parse_duration(later)).ok()
+        })?,
+    };
+    Some(UNIX_EPOCH.elapsed().ok()?.checked_add(later)?.as_secs())
 }
 
 fn mail_types(list: &str) -> Option<Value> {

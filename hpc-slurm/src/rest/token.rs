@@ -14,6 +14,8 @@ use tokio::sync::Mutex;
 
 use crate::jwt::Claims;
 
+/// The token in use, and when to replace it.
+type Held = (Arc<str>, Option<SystemTime>);
 type Source = dyn Fn() -> BoxFuture<'static, Result<String>> + Send + Sync;
 
 /// Where slurmrestd's tokens come from. A token never appears in a log, an error or `Debug` output.
@@ -29,8 +31,7 @@ type Source = dyn Fn() -> BoxFuture<'static, Result<String>> + Send + Sync;
 #[derive(Clone)]
 pub struct Token {
     source: Arc<Source>,
-    /// The token in use, and when to replace it.
-    held: Arc<Mutex<Option<(Arc<str>, Option<SystemTime>)>>>,
+    held: Arc<Mutex<Option<Held>>>,
 }
 
 impl Token {

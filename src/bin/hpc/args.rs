@@ -1,11 +1,16 @@
 //! The command line.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use hpc_sdk::{
-    Array, Backend, ComputeCapability, GpuMode, GpuRequest, GpuScope, GpuVendor, JobId, JobSpec, Launcher,
-    Memory, Signal, units::parse_duration,
+    Array, Backend, ComputeCapability, Connection, GpuMode, GpuRequest, GpuScope, GpuVendor, JobId, JobSpec,
+    Launcher, Memory, Signal,
+    batch::{self, Source},
+    units::parse_duration,
 };
 
 const EXAMPLES: &str = "\
@@ -106,6 +111,38 @@ pub(crate) enum Command {
         #[arg(long)]
         stderr: bool,
     },
+    /// Say why jobs wait, or why they failed
+    Why {
+        #[arg(value_name = "ID", required = true, value_parser = parsed::<JobId>)]
+        ids: Vec<JobId>,
+    },
+    /// Show the cluster's GPUs; in the bars, # is in use, x out of service and . free
+    Gpus,
+    /// Show this host's GPUs
+    Devices {
+        /// Only those that this process may use, in its order
+        #[arg(long)]
+        visible: bool,
+        /// Read AMD cards from the tree under this folder, in place of this host's GPUs
+        #[arg(long, value_name = "DIR")]
+        sysfs_root: Option<PathBuf>,
+    },
+    /// Check the scheduler, its GPUs and this host, and whether a job would see a GPU
+    #[command(
+        after_help = "Examples:\n  hpc doctor\n  hpc doctor --probe --gpus 2 --card a100\n  hpc doctor job.sh"
+    )]
+    Doctor(DoctorArgs),
+    /// Draft a site profile from the cluster
+    #[command(after_help = "Example:\n  hpc profile >site.toml")]
+    Profile,
+    /// Translate a batch script, and list on standard error what has no equivalent
+    #[command(after_help = "Example:\n  hpc convert --to lsf job.sh >job.lsf")]
+    Convert {
+        /// The scheduler to write for
+        #[arg(long, ignore_case = true)]
+        to: Dialect,
+        script: PathBuf,
+    },
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(hpc completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -117,8 +154,11 @@ pub(crate) struct RunArgs {
     #[arg(long)]
     pub(crate) dry_run: bool,
     /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
+    #[arg(required_unless_present = "script", trailing_var_arg = true, value_name = "PROGRAM")]
     pub(crate) program: Vec<String>,
+    /// Run a batch script, with its directives, in place of a program
+    #[arg(long, value_name = "FILE")]
+    pub(crate) script: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) job: JobArgs,
 }
@@ -146,6 +186,25 @@ pub(crate) struct SubmitArgs {
     pub(crate) key: Option<String>,
     #[command(flatten)]
     pub(crate) job: JobArgs,
+}
+
+#[derive(Args)]
+pub(crate) struct DoctorArgs {
+    /// A batch script to check
+    pub(crate) script: Option<PathBuf>,
+    #[arg(last = true, hide = true)]
+    pub(crate) program: Vec<String>,
+    /// Also run a short job, and see what it is given
+    #[arg(long)]
+    pub(crate) probe: bool,
+    #[command(flatten)]
+    pub(crate) job: JobArgs,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Dialect {
+    Slurm,
+    Lsf,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -261,6 +320,15 @@ pub(crate) fn program(words: &[String]) -> JobSpec {
 }
 
 impl JobArgs {
+    /// The job that a script asks for, before the flags.
+    pub(crate) async fn read_script(&self, cluster: &Connection, path: &Path) -> hpc_sdk::Result<JobSpec> {
+        let mut source = Source::load(path).await?.target(cluster.backend.family());
+        source.name.clone_from(&self.name);
+        let reading = batch::read(&source)?;
+        reading.remarks.iter().for_each(|remark| crate::output::remark(format_args!("{remark}")));
+        Ok(reading.spec)
+    }
+
     /// Sets the fields for which there is a flag.
     pub(crate) fn apply(&self, mut spec: JobSpec) -> JobSpec {
         fn set<T: Clone>(field: &mut Option<T>, flag: &Option<T>) {
@@ -306,10 +374,12 @@ impl JobArgs {
         gpus.mode = self.gpu_mode.unwrap_or(gpus.mode);
         gpus.capability = self.gpu_capability.or(gpus.capability);
         gpus.mig = self.mig.clone().or(gpus.mig);
+        let is_changed = base.as_ref() != Some(&gpus);
         let is_asked_for = self.gpus.is_some()
             || self.gpu_mode.is_some()
             || self.gpus_per.is_some()
             || gpus != GpuRequest::new(1);
+        gpus.as_written.take_if(|_| is_changed);
         (is_asked_for || base.is_some()).then_some(gpus)
     }
 }

@@ -4,15 +4,19 @@ mod args;
 mod jobs;
 mod output;
 mod run;
+mod site;
 mod submit;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use hpc_sdk::{Action, Connect, Connection, Error, ErrorKind, Profile, Result};
+use hpc_sdk::{
+    Action, Connect, Connection, Error, ErrorKind, Family, Profile, Result,
+    batch::{self, Source},
+};
 
 use crate::{
-    args::{Cli, Command, Global},
+    args::{Cli, Command, Dialect, Global},
     output::Output,
 };
 
@@ -55,6 +59,21 @@ async fn dispatch(global: &Global, command: Command) -> Result<u8> {
         Command::Logs { id, follow, stderr } => {
             jobs::logs(&global.connect().await?, id, follow, stderr, out).await
         }
+        Command::Why { ids } => site::why(&global.connect().await?, &ids, out).await,
+        Command::Gpus => site::gpus(&global.connect().await?, out).await,
+        Command::Devices { visible, sysfs_root } => site::devices(visible, sysfs_root, out).await,
+        Command::Doctor(args) => site::doctor(&global.connect().await?, args, out).await,
+        Command::Profile => {
+            out.text("profile", &global.connect().await?.draft_profile().await?, &[]).map(|()| 0)
+        }
+        Command::Convert { to, script } => {
+            let to = match to {
+                Dialect::Slurm => Family::Slurm,
+                Dialect::Lsf => Family::Lsf,
+            };
+            let written = batch::convert(Source::load(script).await?, to, &global.read_profile().await?)?;
+            out.text("script", &written.text, &written.remarks).map(|()| 0)
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "hpc", &mut script);
@@ -65,11 +84,15 @@ async fn dispatch(global: &Global, command: Command) -> Result<u8> {
 }
 
 impl Global {
+    async fn read_profile(&self) -> Result<Profile> {
+        match &self.profile {
+            Some(path) => Profile::load(path).await,
+            None => Connect::users_profile().await,
+        }
+    }
+
     async fn connect(&self) -> Result<Connection> {
-        let profile = match &self.profile {
-            Some(path) => Profile::load(path).await?,
-            None => Connect::users_profile().await?,
-        };
+        let profile = self.read_profile().await?;
         let connect = self.scheduler.into_iter().fold(Connect::new().profile(profile), Connect::backend);
         let connection = self
             .label

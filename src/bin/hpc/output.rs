@@ -148,6 +148,12 @@ fn job_row(job: &JobRecord) -> [Cell; 8] {
 }
 
 impl Output {
+    /// A file's worth of text, which in JSON goes under this key.
+    pub(crate) fn text(self, key: &str, text: &str, remarks: &[String]) -> Result<()> {
+        remarks.iter().for_each(|line| remark(format_args!("{line}")));
+        if self.json { lines([json!({key: text, "remarks": remarks})]) } else { print(text) }
+    }
+
     pub(crate) fn jobs<'a>(self, jobs: impl IntoIterator<Item = &'a JobRecord>) -> Result<()> {
         match self.json {
             true => lines(jobs.into_iter().map(job_object)),

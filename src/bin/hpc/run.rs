@@ -1,6 +1,6 @@
 use std::{cell::Cell, io, pin::pin, time::Duration};
 
-use hpc_sdk::{Connection, Error, ErrorKind, Job, JobState, Log, Result};
+use hpc_sdk::{Connection, Error, ErrorKind, Job, JobState, Log, Result, diagnosis::Cause};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
@@ -11,8 +11,11 @@ use crate::{
 };
 
 pub(crate) async fn run(cluster: &Connection, args: RunArgs, out: Output) -> Result<u8> {
-    let mut spec = args.job.apply(args::program(&args.program));
-    let has_own_logs = spec.stdout.is_none() && spec.stderr.is_none();
+    let mut spec = args.job.apply(match &args.script {
+        Some(path) => args.job.read_script(cluster, path).await?.args(&args.program),
+        None => args::program(&args.program),
+    });
+    let has_own_logs = spec.stdout.is_none() && spec.stderr.is_none() && args.script.is_none();
     if has_own_logs {
         spec = spec.stdout("hpc-{id}.out").stderr("hpc-{id}.err");
     }
@@ -85,7 +88,14 @@ async fn finish(job: &Job, shown: Result<()>, out: Output) -> Result<u8> {
                 .map(|outcome| outcome.record()),
         )?;
     } else if !outcome.is_success() {
-        output::remark(format_args!("job {} ended as {outcome}", job.id()));
+        // The program's own output has been shown, and says why it failed.
+        match job.why().await {
+            Ok(mut why) if why.hint.is_some() || why.cause == Cause::LaunchFailure => {
+                why.stderr_tail = None;
+                output::remark(format_args!("{why}"));
+            }
+            _ => output::remark(format_args!("job {} ended as {outcome}", job.id())),
+        }
     }
     Ok(outcome.shell_status())
 }

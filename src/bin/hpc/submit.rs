@@ -34,10 +34,7 @@ pub(crate) async fn submit(cluster: &Connection, args: SubmitArgs, out: Output) 
                 .with_hint("give a shell command on each line"));
         }
         _ if args.each.is_some() => None,
-        Some((path, arguments)) => Some(
-            JobSpec::script(text::read_file(path.as_ref(), JobSpec::MAX_SCRIPT_BYTES as u64).await?)
-                .args(arguments),
-        ),
+        Some((path, arguments)) => Some(args.job.read_script(cluster, path.as_ref()).await?.args(arguments)),
         None => Some(args::program(&args.program)),
     };
     let keyed = |spec: JobSpec, key: Option<String>| key.into_iter().fold(spec, JobSpec::key);
@@ -53,7 +50,7 @@ pub(crate) async fn submit(cluster: &Connection, args: SubmitArgs, out: Output) 
     if cluster.backend == Backend::Local {
         return Err(Error::new(ErrorKind::Unsupported, "a job on this machine would end with this command")
             .during("submit")
-            .with_hint("use `hpc run`"));
+            .with_hint("use `hpc run -- PROGRAM` or `hpc run --script FILE`"));
     }
     let start = Instant::now();
     let show = || {

@@ -1,0 +1,226 @@
+use crate::{Error, ErrorKind, Family, Result};
+
+/// A hundred times the longest real header.
+const MAX_WORDS: usize = 5000;
+const MAX_LINE_BYTES: usize = 128 << 10;
+
+/// How one scheduler finds its directives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Syntax {
+    /// The scheduler.
+    pub family: Family,
+    /// What a directive starts with.
+    pub marker: &'static str,
+    stops_at_commands: bool,
+    pub(super) variables: &'static str,
+    pub(super) launchers: &'static [&'static str],
+}
+
+/// A word of a directive, with its quotes taken off.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Word {
+    /// The word.
+    pub text: String,
+    /// Its line, from 1.
+    pub line: u32,
+}
+
+impl Word {
+    /// An error in the directive that this word belongs to.
+    pub fn error(&self, cause: impl std::fmt::Display) -> Error {
+        on_line(self.line, cause)
+    }
+
+    /// The error for an option that is a slip of the pen away from one of these.
+    pub fn misspelling<'a>(&self, name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<Error> {
+        let most = if name.len() < 6 { 1 } else { 2 };
+        let near = known.into_iter().filter(|known| known.len().abs_diff(name.len()) <= most);
+        let scored = near.map(|known| {
+            (strsim::osa_distance(&name.to_ascii_lowercase(), &known.to_ascii_lowercase()), known)
+        });
+        let (_, meant) = scored.filter(|(distance, _)| *distance <= most).min()?;
+        Some(self.error(format!("there is no option {name}")).with_hint(format!("did you mean {meant}?")))
+    }
+}
+
+fn on_line(line: u32, cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Invalid, format!("line {line}: {cause}"))
+}
+
+impl Syntax {
+    /// `#SBATCH` lines count until the first command.
+    pub const SLURM: Self = Self {
+        family: Family::Slurm,
+        marker: "#SBATCH",
+        stops_at_commands: true,
+        variables: "SLURM_",
+        launchers: &["srun", "sbcast"],
+    };
+    /// `#BSUB` lines count anywhere.
+    pub const LSF: Self = Self {
+        family: Family::Lsf,
+        marker: "#BSUB",
+        stops_at_commands: false,
+        variables: "LSB_",
+        launchers: &["blaunch", "jsrun"],
+    };
+
+    /// Each line with its number, and whether a directive would count there.
+    pub(super) fn lines(self, text: &str) -> impl Iterator<Item = (u32, &str, bool)> {
+        let mut counts = true;
+        (1..).zip(text.lines()).map(move |(number, line)| {
+            let start = line.trim_start();
+            counts &= !self.stops_at_commands || start.is_empty() || start.starts_with('#');
+            (number, line, counts)
+        })
+    }
+
+    /// Whether a script has a line that is, or was meant as, such a directive.
+    pub fn is_used_in(self, text: &str) -> bool {
+        text.lines()
+            .any(|line| line.trim_start().starts_with(self.marker) || self.misspelt_marker(line).is_some())
+    }
+
+    /// The first word of a line such as `#SBTACH --time=5`.
+    fn misspelt_marker(self, line: &str) -> Option<&str> {
+        let (first, rest) = line.split_once([' ', '\t'])?;
+        let is_near = || strsim::osa_distance(&first.to_ascii_uppercase(), self.marker) <= 1;
+        // `##SBATCH` is a directive that was switched off, and `#sbatch -p gpu job.sh` a note on usage.
+        let is_a_word = first.len() < 10
+            && first.strip_prefix('#').is_some_and(|word| word.bytes().all(|b| b.is_ascii_alphabetic()));
+        let is_one_option = || matches!(rest.split('#').next().unwrap_or(rest).split_whitespace().collect::<Vec<_>>()[..], [option] | [option, _] if option.starts_with('-') && !rest.trim_end().ends_with(".sh"));
+        (is_a_word && first != self.marker && is_near() && is_one_option()).then_some(first)
+    }
+
+    /// The words of a script's directives. Lines that only look like directives go into `remarks`.
+    pub fn words(self, text: &str, remarks: &mut Vec<String>) -> Result<Vec<Word>> {
+        let (mut words, marker) = (Vec::new(), self.marker);
+        for (number, line, counts) in self.lines(text) {
+            match (line.strip_prefix(marker), self.misspelt_marker(line)) {
+                (_, Some(first)) if counts => {
+                    return Err(on_line(number, format!("{first} is not {marker}"))
+                        .with_hint("correct it, or start it with ## to keep it as a comment"));
+                }
+                (Some(rest), _) if counts => {
+                    words.extend(split(rest, number)?.into_iter().map(|text| Word { text, line: number }))
+                }
+                _ if line.trim_start().starts_with(marker) && remarks.len() < 20 => {
+                    let why = if counts { "it is indented" } else { "it comes after a command" };
+                    remarks
+                        .push(format!("line {number}: {} ignores this {marker}, because {why}", self.family));
+                }
+                _ => {}
+            }
+            if words.len() > MAX_WORDS {
+                return Err(on_line(number, format!("the directives have over {MAX_WORDS} words"))
+                    .with_hint("leave out those that are repeated"));
+            }
+        }
+        Ok(words)
+    }
+
+    /// A value as it must stand in a directive.
+    pub fn quote(self, value: &str) -> Result<String> {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-+=/.,:@%".contains(c);
+        match ['"', '\''].into_iter().find(|quote| !value.contains(*quote)) {
+            _ if !value.is_empty() && value.chars().all(is_plain) => Ok(value.to_owned()),
+            Some(quote) if !value.contains(|c: char| c.is_control() || c == '\\') => {
+                Ok(format!("{quote}{value}{quote}"))
+            }
+            _ => Err(Error::new(
+                ErrorKind::Unsupported,
+                format!("{value:?} cannot stand in a {} line", self.marker),
+            )
+            .with_hint("leave out line breaks, backslashes and one kind of quote")),
+        }
+    }
+}
+
+fn split(line: &str, number: u32) -> Result<Vec<String>> {
+    if line.len() > MAX_LINE_BYTES {
+        return Err(on_line(number, "the directive is over 128 KiB long").with_hint("shorten it"));
+    }
+    let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
+    let mut chars = line.chars();
+    while let Some(c) = chars.next() {
+        let is_in_an_option = word.as_ref().is_none_or(|word| word.starts_with('-') && !word.contains('='));
+        match c {
+            '\\' => word.get_or_insert_default().extend(chars.next()),
+            _ if quote == Some(c) => quote = None,
+            _ if quote.is_some() => word.get_or_insert_default().push(c),
+            '"' | '\'' => (quote, word) = (Some(c), word.or(Some(String::new()))),
+            '#' => break,
+            ' ' | '\t' | '\r' => words.extend(word.take()),
+            '‘' | '’' | '“' | '”' | '„' | '\u{a0}' => return Err(typographic(number, c)),
+            '‐'..='―' | '−' if is_in_an_option => return Err(typographic(number, c)),
+            _ => word.get_or_insert_default().push(c),
+        }
+    }
+    match quote {
+        Some(quote) => {
+            Err(on_line(number, format!("a {quote} is not closed")).with_hint("close it on the same line"))
+        }
+        None => Ok(words.into_iter().chain(word).collect()),
+    }
+}
+
+fn typographic(number: u32, c: char) -> Error {
+    on_line(number, format!("{c:?} is a typographic character, as word processors and web pages write"))
+        .with_hint("type the line again with plain hyphens, quotes and spaces")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn words(syntax: Syntax, text: &str) -> Result<(Vec<String>, Vec<String>)> {
+        let mut remarks = Vec::new();
+        Ok((syntax.words(text, &mut remarks)?.into_iter().map(|word| word.text).collect(), remarks))
+    }
+
+    #[test]
+    fn only_slurm_stops_at_the_first_command() {
+        let script = "#!/bin/sh\n\n##SBATCH -H\n# SBATCH -H\n#sbatch -H job.sh\n#SBATCH -J 'a b' # why\n #SBATCH -x\nls\n#SBATCH -H\n";
+        let (found, remarks) = words(Syntax::SLURM, script).unwrap();
+        assert_eq!(
+            (found.join("|"), &remarks[0][..7], &remarks[1][..7]),
+            ("-J|a b".into(), "line 7:", "line 9:")
+        );
+        assert_eq!(words(Syntax::LSF, &script.replace("SBATCH", "BSUB")).unwrap().0, ["-J", "a b", "-H"]);
+    }
+
+    #[test]
+    fn slips_get_their_line() {
+        for line in [
+            "#SBTACH --time=5",
+            "#sbatch -p gpu",
+            "#SBATCH –p gpu",
+            "#SBATCH -J “a”",
+            "#SBATCH\u{a0}-H",
+            "#SBATCH -J 'a",
+        ] {
+            assert!(
+                words(Syntax::SLURM, &format!("#!/bin/sh\n{line}\n"))
+                    .unwrap_err()
+                    .cause_text()
+                    .starts_with("line 2: "),
+                "{line}"
+            );
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_quoted_value_is_read_back_or_was_refused(value in "(#|'|\"|\\\\| |\n|–|“|\\PC){0,8}") {
+            if let Ok(quoted) = Syntax::SLURM.quote(&value) {
+                prop_assert_eq!(words(Syntax::SLURM, &format!("#SBATCH {quoted}\n")).unwrap().0, [value]);
+            }
+        }
+    }
+}

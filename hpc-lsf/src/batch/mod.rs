@@ -1,0 +1,71 @@
+//! Reading and writing `#BSUB` scripts.
+//!
+//! ```
+//! use hpc_lsf::{Profile, batch::{self, Source}};
+//!
+//! let script = "#!/bin/bash\n#BSUB -q gpu -W 1:30\n#BSUB -gpu \"num=2:j_exclusive=yes\"\n./train\n";
+//! let spec = batch::read(&Source::new(script))?.spec;
+//! assert_eq!(spec.time_limit.unwrap().as_secs(), 90 * 60);
+//!
+//! let written = batch::write(&spec.account("physics"), &Profile::default())?;
+//! assert!(written.text.contains("#BSUB -P physics\n"));
+//! # Ok::<(), hpc_lsf::Error>(())
+//! ```
+
+mod abroad;
+mod read;
+
+pub use hpc_core::batch::*;
+use hpc_core::{Array, Error, JobSpec, Profile, Result};
+pub use read::read;
+
+use crate::{bsub, settings::Settings};
+
+/// Writes a spec as a script for `bsub <`, in current syntax, with plain directives and no wrapper.
+///
+/// An array keeps its indices, unless it has a 0: then each is raised by 1, with a remark.
+pub fn write(spec: &JobSpec, profile: &Profile) -> Result<Written> {
+    let (syntax, mut spec) = (Syntax::LSF, spec.clone());
+    let indices = spec.array.as_ref().map(Array::indices).unwrap_or_default();
+    if let Some(array) = spec.array.as_mut().filter(|_| indices.first() > Some(&0)) {
+        *array = array
+            .throttle()
+            .into_iter()
+            .fold(Array::of(indices.iter().map(|index| index - 1)), Array::max_running);
+    }
+    let mut written = syntax.write(&spec, profile, |submission| {
+        if submission.spec().start_time.is_some() {
+            return Err(Error::unsupported(
+                "start_time",
+                "-b is in the cluster's time zone, which is not known here",
+            ));
+        }
+        let (mut options, streams) =
+            (bsub::options(submission, &Settings::default(), None)?, submission.streams());
+        options.retain(|(name, _)| name != "-J" || submission.spec().name.is_some() || spec.array.is_some());
+        let default = Some(if spec.array.is_some() { "lsf-%J_%I.out" } else { "lsf-%J.out" }.to_owned());
+        let has_own = options.iter().any(|(name, _)| matches!(name.as_str(), "-o" | "-oo"));
+        let path = |path: Option<_>, original: &Option<std::path::PathBuf>| {
+            Some(Syntax::path(path?, original.as_ref()?, str::to_owned, "%J", "%I"))
+        };
+        let paths = [
+            ("-cwd", spec.workdir.as_ref().map(|path| path.display().to_string())),
+            ("-i", path(streams.stdin.as_ref(), &spec.stdin)),
+            // With no file, LSF would send the output by mail.
+            ("-oo", path(Some(&streams.stdout), &spec.stdout).or(default.filter(|_| !has_own))),
+            ("-eo", path(streams.stderr.as_ref(), &spec.stderr)),
+        ];
+        options.extend(
+            paths.into_iter().filter(|(_, path)| path.is_some()).map(|(name, path)| (name.to_owned(), path)),
+        );
+        let line = |(name, value): (String, Option<String>)| {
+            value.map_or(Ok(name.clone()), |value| Ok(format!("{name} {}", syntax.quote(&value)?)))
+        };
+        options.into_iter().map(line).collect()
+    })?;
+    written.remarks.extend(
+        (indices.first() == Some(&0))
+            .then(|| "LSF counts an array from 1, so each index is raised by 1".to_owned()),
+    );
+    Ok(written)
+}
