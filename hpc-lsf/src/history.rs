@@ -51,20 +51,39 @@ impl Lsf {
     }
 
     async fn long_form(&self, name: &str, options: &[&str], selection: &[String]) -> Result<String> {
-        let output =
-            self.ask(name, options.iter().copied().chain(selection.iter().map(String::as_str))).await?;
+        let gpus = self.settings().await?.has_fix_pack(11).then_some("-gpu");
+        let output = self
+            .ask(name, options.iter().copied().chain(gpus).chain(selection.iter().map(String::as_str)))
+            .await?;
         let has_answered = output.is_success()
             || ["Job <", "job found"].iter().any(|words| failure::words(&output).contains(words));
         if has_answered { Ok(output.text().into_owned()) } else { Err(failure::of_query(name, &output)) }
     }
 }
 
-/// Joins the lines that were wrapped, which go on mid-word after 21 blanks, or 26 where years are shown.
+const GPU_TABLE: &str = "GPU_ALLOCATION:";
+
+/// Only a host's first row names it, and a GPU has a row for each task that uses it.
+fn gpus_in(table: &str) -> Option<u32> {
+    let mut rows = table.lines().skip(1);
+    let headings = rows.next()?;
+    let column = headings.find("GPU_ID").or_else(|| headings.find("ID"))?;
+    let mut host = "";
+    let gpus = rows.filter_map(|row| {
+        host = row.get(..2).filter(|start| *start != "  ").and(row.split_whitespace().next()).unwrap_or(host);
+        Some((host, row.get(column..)?.split_whitespace().take(2).collect::<Vec<_>>()))
+    });
+    Some(gpus.collect::<HashSet<_>>().len() as u32)
+}
+
+/// Makes one line of a table of GPUs, and joins the lines that were wrapped, which go on mid-word after 21 blanks, or 26 where years are shown.
 fn unwrapped(text: &str) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
+    let (mut lines, mut is_in_table) = (Vec::<String>::new(), false);
     for line in text.lines() {
+        is_in_table = line == GPU_TABLE || (is_in_table && !line.trim().is_empty());
         let indent = line.len() - line.trim_start_matches(' ').len();
         match lines.last_mut() {
+            Some(last) if is_in_table && line != GPU_TABLE => last.extend(["\n", line]),
             Some(last) if indent >= 21 => last.push_str(&line[if indent >= 26 { 26 } else { 21 }..]),
             _ => lines.push(line.to_owned()),
         }
@@ -83,13 +102,25 @@ fn number_after(line: &str, words: &str) -> Option<i32> {
 
 pub(crate) fn read(text: &str, now: SystemTime) -> Vec<JobRecord> {
     let mut records: Vec<JobRecord> = Vec::new();
-    for line in unwrapped(text) {
+    let lines = unwrapped(text);
+    for (line, next) in lines.iter().zip(lines.iter().skip(1).map(String::as_str).chain([""])) {
         if let Some(id) = line.strip_prefix("Job <").and_then(|rest| rest.split_once(">,")?.0.parse().ok()) {
             let mut record = JobRecord::new(id, JobState::Pending);
             [record.name, record.user, record.queue, record.comment] =
                 ["Job Name", "User", "Queue", "Job Description"]
-                    .map(|label| bracketed(&line, label).map(Into::into));
+                    .map(|label| bracketed(line, label).map(Into::into));
             records.push(record);
+        } else if let Some(record) = records.last_mut().filter(|_| line.starts_with(GPU_TABLE)) {
+            record.gpus = Vec::from_iter(gpus_in(line).map(|count| AllocatedGpus::new(None, count)));
+        } else if let Some(record) = records.last_mut().filter(|_| line.trim_start().starts_with("CPU_T ")) {
+            let cell = |heading| {
+                line.split_whitespace()
+                    .zip(next.split_whitespace())
+                    .find(|cell| cell.0 == heading)
+                    .map(|cell| cell.1)
+            };
+            (record.cpu_time, record.peak_memory) =
+                (cell("CPU_T").and_then(values::duration), cell("MEM").and_then(values::size));
         } else if let Some(record) = records.last_mut() {
             match line.split_once(": ").and_then(|(stamp, event)| Some((values::time(stamp, now)?, event))) {
                 Some((time, event)) => apply(record, time, event),

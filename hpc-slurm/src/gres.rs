@@ -1,6 +1,6 @@
 //! GPUs in Slurm's lists of generic and trackable resources.
 
-use hpc_core::{AllocatedGpus, NodeGpus, Shares, hostlist::split_outside_brackets};
+use hpc_core::{AllocatedGpus, JobRecord, NodeGpus, Shares, hostlist::split_outside_brackets};
 
 /// An entry such as `gpu:a100:4(S:0-1)`.
 #[derive(Debug, PartialEq, Eq)]
@@ -104,15 +104,39 @@ pub(crate) fn allocated_in(tres: &str) -> Vec<AllocatedGpus> {
     )
 }
 
-/// Accounting keeps only the types that the site lists, so the type that was asked for fills the gap.
-pub(crate) fn name_from_request(gpus: &mut [AllocatedGpus], requests: &[&str]) {
-    let asked = requests.iter().flat_map(|list| list.split(',')).filter_map(|entry| entry.split_once("gpu:"));
-    let kinds: Vec<&str> = asked.filter_map(|(_, rest)| rest.split([':', '=']).next()).collect();
-    if let ([gpus], [kind]) = (gpus, &kinds[..])
-        && gpus.card.is_none()
-        && count(kind).is_none()
-    {
-        gpus.card = Some((*kind).to_owned());
+/// The GPUs in `gres_detail`, such as `gpu:a100:2(IDX:0-1)` for each node. It is empty once a job has ended.
+pub(crate) fn in_detail(detail: &str) -> Vec<AllocatedGpus> {
+    node_gpus(detail, "").into_iter().map(|gpus| AllocatedGpus::new(gpus.card, gpus.total)).collect()
+}
+
+/// A job's record counts only the resources and types that the site tracks, so what was asked for fills the gaps.
+pub(crate) fn complete_from_request(record: &mut JobRecord, per_node: &str, per_job: &str) {
+    let asked = |list: &str, times: u32| -> Vec<AllocatedGpus> {
+        let amounts = list.split(',').filter_map(|entry| {
+            entry.trim_start_matches("gres").trim_start_matches([':', '/']).strip_prefix("gpu")
+        });
+        let gpus = |amount: &str| {
+            let words: Vec<&str> = amount
+                .strip_prefix([':', '='])
+                .or(Some("").filter(|_| amount.is_empty()))?
+                .split_terminator([':', '='])
+                .collect();
+            let card = words.first().filter(|word| count(word).is_none()).map(|card| (*card).to_owned());
+            Some(AllocatedGpus::new(
+                card,
+                words.last().and_then(|word| count(word)).unwrap_or(1).saturating_mul(times),
+            ))
+        };
+        amounts.filter_map(gpus).filter(|gpus| gpus.count > 0).collect()
+    };
+    let mut wanted = asked(per_job, 1);
+    if wanted.is_empty() {
+        wanted = asked(per_node, record.nodes.len() as u32);
+    }
+    match (&mut record.gpus[..], &wanted[..]) {
+        ([], _) => record.gpus = wanted,
+        ([gpus], [wanted]) if gpus.card.is_none() => gpus.card.clone_from(&wanted.card),
+        _ => {}
     }
 }
 
@@ -160,9 +184,13 @@ mod tests {
             allocated_in("cpu=1,gres/gpu=2,gres/gpu:a100=2,gres/gpumem=0"),
             [AllocatedGpus::new(Some("a100".into()), 2)]
         );
-        let mut untyped = allocated_in("gres/gpu=1");
-        name_from_request(&mut untyped, &["gres/gpu:k80:1"]);
-        assert_eq!(untyped, [AllocatedGpus::new(Some("k80".into()), 1)]);
+        for (tracked, per_node) in [("gres/gpu=2", "gres/gpu:k80:1"), ("cpu=2", "gres:gpu:k80,gres:gpumem:5")]
+        {
+            let mut record = JobRecord::new(hpc_core::JobId::new(1), hpc_core::JobState::Running);
+            (record.nodes, record.gpus) = (vec!["a".into(), "b".into()], allocated_in(tracked));
+            complete_from_request(&mut record, per_node, "N/A");
+            assert_eq!(record.gpus, [AllocatedGpus::new(Some("k80".into()), 2)]);
+        }
     }
 
     proptest! {

@@ -40,7 +40,7 @@ pub(super) struct Sighting {
 }
 
 /// Looks for late twins come after this many message timeouts, one after another.
-const LATE_LOOKS: [u32; 4] = [1, 2, 6, 20];
+const LATE_LOOKS: [u32; 6] = [1, 1, 1, 2, 6, 20];
 
 fn by_tag(records: &[JobRecord]) -> HashMap<Tag, BTreeSet<JobId>> {
     let mut jobs = HashMap::<Tag, BTreeSet<JobId>>::new();

@@ -302,7 +302,8 @@ impl<'a> Chooser<'a> {
             hints.push(format!("such GPUs are in queue {}", Vec::from_iter(elsewhere).join(", ")));
         } else if right.is_empty()
             && kinds().any(|kind| {
-                kind.facts.card.is_none() || (kind.facts.may_have_more && request.memory.is_some())
+                (kind.facts.card.is_none() && kind.facts.slice.is_none())
+                    || (kind.facts.may_have_more && request.memory.is_some())
             })
         {
             hints.push("a site profile can say what a card is (`hpc profile` drafts one)".into());

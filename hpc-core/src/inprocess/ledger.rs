@@ -80,10 +80,6 @@ impl Ledger {
         self.slots.snapshot()
     }
 
-    pub(crate) fn queues(&self) -> Vec<Queue> {
-        self.queues.clone()
-    }
-
     /// The places, in its group, of the tasks that an id means.
     fn find(&self, id: &JobId) -> Option<std::ops::Range<usize>> {
         let tasks = &self.groups.get(&id.number()).filter(|_| id.cluster().is_none())?.tasks;
@@ -403,6 +399,10 @@ impl Ledger {
 
 #[cfg(feature = "testing")]
 impl Ledger {
+    pub(crate) fn queues(&self) -> Vec<Queue> {
+        self.queues.clone()
+    }
+
     pub(crate) fn unfinished(&self) -> usize {
         self.groups.values().map(|group| group.unfinished).sum()
     }

@@ -165,7 +165,7 @@ fn record(id: JobId, row: [&str; FIELDS.len()]) -> JobRecord {
     [record.submitted, record.started, record.ended] = [submitted, started, ended].map(values::time_in);
     record.nodes = values::nodes(nodes);
     record.gpus = gres::allocated_in(tres);
-    gres::name_from_request(&mut record.gpus, &[per_node, per_job]);
+    gres::complete_from_request(&mut record, per_node, per_job);
     [record.user, record.queue, record.comment] = [user, queue, comment].map(values::owned);
     record.name = Some(name.to_owned());
     values::set_logs(&mut record, [stdout, stderr, workdir], raw_id.parse().unwrap_or(0));

@@ -59,6 +59,7 @@ pub(crate) struct LiveJob {
     start_time: Number,
     end_time: Number,
     nodes: Text,
+    gres_detail: Text,
     tres_alloc_str: Text,
     tres_per_node: Text,
     tres_per_job: Text,
@@ -83,8 +84,10 @@ impl LiveJob {
         [record.submitted, record.started, record.ended] =
             [self.submit_time, self.start_time, self.end_time].map(|time| values::time(time.0?));
         record.nodes = values::nodes(&self.nodes);
-        record.gpus = gres::allocated_in(&self.tres_alloc_str);
-        gres::name_from_request(&mut record.gpus, &[&self.tres_per_node, &self.tres_per_job]);
+        record.gpus = Some(gres::in_detail(&self.gres_detail))
+            .filter(|gpus| !gpus.is_empty())
+            .unwrap_or_else(|| gres::allocated_in(&self.tres_alloc_str));
+        gres::complete_from_request(&mut record, &self.tres_per_node, &self.tres_per_job);
         [record.user, record.queue, record.comment] =
             [&self.user_name, &self.partition, &self.comment].map(|text| values::owned(text));
         record.name = Some(self.name.0.clone());

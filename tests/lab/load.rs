@@ -1,0 +1,45 @@
+//! How many requests the controller gets. These counts do not depend on the machine.
+
+use hpc_sdk::prelude::*;
+
+use crate::{Lab, release};
+
+/// The controller's requests since the last call, apart from sdiag's own.
+fn requests(lab: &Lab) -> u32 {
+    let report = lab.out("sdiag; sdiag --reset");
+    let lines = report
+        .lines()
+        .filter(|line| line.trim_start().starts_with("REQUEST_") && !line.contains("STATS_INFO"));
+    lines.filter_map(|line| line.split_once("count:")?.1.split(' ').next()?.parse::<u32>().ok()).sum()
+}
+
+#[tokio::test]
+#[ignore = "needs slurm-lab"]
+async fn large_workloads_take_few_requests() {
+    let lab = Lab::up("--no-accounting");
+    let spec = |number: u64| {
+        JobSpec::new("/bin/echo").arg(format!("arg{number}")).queue("gpu").gpus(GpuRequest::new(1)).hold(true)
+    };
+    let has_light_requests = release().as_str() >= "24.11";
+    for client in lab.clients() {
+        requests(&lab);
+        let sweep: Vec<Job> =
+            client.submit_all((0..10_000).map(spec)).await.into_iter().map(Result::unwrap).collect();
+        let count = requests(&lab);
+        assert!(count <= 12, "{count}");
+
+        let distinct =
+            client.submit_all((0..100).map(|number| spec(number).memory(Memory::mib(1000 + number)))).await;
+        assert_eq!(requests(&lab), 100);
+
+        client.refresh().await.unwrap();
+        let count = requests(&lab);
+        assert!(count == 1 || !has_light_requests, "{count}");
+
+        assert!(
+            client.cancel_all(sweep.iter().chain(distinct.iter().flatten())).await.iter().all(Result::is_ok)
+        );
+        let count = requests(&lab);
+        assert!(count == 1 || !has_light_requests, "{count}");
+    }
+}
