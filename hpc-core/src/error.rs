@@ -26,6 +26,8 @@ pub enum ErrorKind {
     KeyConflict,
     /// A limit on queued jobs is reached. The same request can succeed later.
     QuotaFull,
+    /// The site's policy refused, and the scheduler does not say whether that is a full quota or a limit on each job.
+    Policy,
     /// The array has more tasks, or a higher index, than the site allows.
     ArrayTooLarge,
     /// The scheduler could not be reached, or is busy.

@@ -166,7 +166,7 @@ impl Scheduler for Local {
     }
 
     async fn jobs(&self, query: &JobQuery) -> Result<Listing> {
-        Ok(Listing::new(self.engine().ledger().records(query, |_| true)))
+        Ok(self.engine().ledger().listing(query, |_| true))
     }
 
     async fn history(&self, _: &JobQuery) -> Result<Listing> {

@@ -9,7 +9,9 @@ use std::{
 
 use async_trait::async_trait;
 
-use crate::{Family, JobId, JobRecord, Node, Queue, Result, Signal, Submission, runner::CommandRunner};
+use crate::{
+    Family, JobId, JobRecord, JobState, Node, Queue, Result, Signal, Submission, runner::CommandRunner,
+};
 
 /// A batch scheduler. Programs use it through a [`Client`](crate::Client).
 ///
@@ -199,6 +201,8 @@ impl JobQuery {
 pub struct Listing {
     /// The jobs.
     pub records: Vec<JobRecord>,
+    /// More jobs, by id and state alone. Only a [`state_only`](JobQuery::state_only) query is answered so.
+    pub brief: Vec<(JobId, JobState)>,
     /// Rows that could not be read. While there are any, absence proves nothing.
     pub unreadable: Vec<String>,
 }
@@ -206,15 +210,24 @@ pub struct Listing {
 impl Listing {
     /// A listing of these jobs.
     pub fn new(records: impl IntoIterator<Item = JobRecord>) -> Self {
-        Self { records: records.into_iter().collect(), unreadable: Vec::new() }
+        Self { records: records.into_iter().collect(), ..Self::default() }
+    }
+
+    /// Every job's id and state, from `records` and `brief`.
+    pub fn states(&self) -> impl Iterator<Item = (&JobId, JobState)> {
+        self.records
+            .iter()
+            .map(|record| (&record.id, record.state))
+            .chain(self.brief.iter().map(|(id, state)| (id, *state)))
     }
 
     /// Adds another listing to this one.
     pub fn append(&mut self, mut other: Self) {
-        if self.records.is_empty() {
-            std::mem::swap(&mut self.records, &mut other.records);
+        if *self == Self::default() {
+            std::mem::swap(self, &mut other);
         }
         self.records.append(&mut other.records);
+        self.brief.append(&mut other.brief);
         self.unreadable.append(&mut other.unreadable);
     }
 }

@@ -99,6 +99,10 @@ hpc_woken=1
 while [ -n "$hpc_woken" ]; do hpc_woken=; wait "$hpc_pid" 2>/dev/null; hpc_code=$?; done
 "#;
 
+/// Slurm ends a job with CONT and then TERM, process by process, so the program can be gone before TERM gets here.
+const AWAIT_TERM: &str = r#"[ -n "$hpc_signal" ] || [ $((SECONDS - ${hpc_continued:--9})) -gt 3 ] || sleep 1
+"#;
+
 /// Dying of the same signal lets the scheduler record a signal instead of 128 + N.
 const EXIT: &str = r#"if [ -n "$hpc_signal" ] && [ "$hpc_code" = $((128 + $(kill -l "$hpc_signal"))) ]; then
   trap - "$hpc_signal"; kill -s "$hpc_signal" $$
@@ -111,7 +115,7 @@ pub fn render(submission: &Submission, dialect: &Dialect) -> JobScript {
     let spec = submission.spec();
     let is_login = spec.login_shell || !spec.modules.is_empty();
     let mut text = String::from(if is_login { "#!/bin/bash -l\n" } else { "#!/bin/bash\n" });
-    line!(text, "unset SLURM_JWT HPC_ARRAY_INDEX hpc_pid hpc_signal");
+    line!(text, "unset SLURM_JWT HPC_ARRAY_INDEX hpc_pid hpc_signal hpc_continued");
     line!(text, "hpc_number={}", dialect.number);
     if spec.array.is_some() {
         line!(text, "hpc_index={}", dialect.index);
@@ -164,6 +168,7 @@ pub fn render(submission: &Submission, dialect: &Dialect) -> JobScript {
     write_command(&mut text, submission, dialect);
     line!(text, ") <&0 &");
     text.push_str(WAIT);
+    text.push_str(AWAIT_TERM);
     if timer.is_some() {
         line!(text, "kill $hpc_timer 2>/dev/null");
     }
@@ -209,6 +214,7 @@ fn write_traps(text: &mut String, dialect: &Dialect) {
         names(ending)
     );
     line!(text, r#"for hpc_s in {}; do trap "hpc_forward $hpc_s" $hpc_s; done"#, names(others));
+    line!(text, "trap 'hpc_woken=1; hpc_continued=$SECONDS' CONT");
 }
 
 fn path_in_bash(path: &LogPath) -> String {

@@ -45,14 +45,15 @@ async fn storm(cluster: &FakeCluster) -> Result<(), String> {
             return Err(format!("job {place} was reported as {outcome}, and is {real:?}"));
         }
     }
-    // The stated limit: a twin that lands after both looks cannot be cancelled if outages hide it until it is over.
-    let was_too_late = cluster
-        .faults()
-        .iter()
-        .any(|fault| matches!(fault, Fault::LandsLate(delay) if delay.as_secs() >= 20));
+    // The stated limit: a twin that lands after both looks, and is over before the next is answered, has run.
+    let faults = cluster.faults();
+    let was_too_late =
+        faults.iter().any(|fault| matches!(fault, Fault::LandsLate(delay) if delay.as_secs() >= 20));
+    let outages =
+        faults.iter().map(|fault| if let Fault::Outage(time) = fault { *time } else { Duration::ZERO });
+    let blind = Duration::from_secs(20) + outages.sum();
     let is_excused = |record: &JobRecord| {
-        was_too_late
-            && record.ended.is_some_and(|end| end < record.submitted.unwrap() + Duration::from_secs(150))
+        was_too_late && record.ended.is_some_and(|end| end <= record.submitted.unwrap() + blind)
     };
     let is_stray = |record: &&JobRecord| {
         jobs.iter().all(|job| *job.id() != record.id)

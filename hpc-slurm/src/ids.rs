@@ -57,6 +57,13 @@ pub(crate) fn folded<'a>(ids: impl IntoIterator<Item = &'a JobId>) -> Vec<String
     arrays.into_iter().flat_map(words).collect()
 }
 
+/// Those of a row's jobs that the query asks for.
+fn wanted(query: &JobQuery, cluster: Option<&str>, ids: Vec<JobId>) -> impl Iterator<Item = JobId> {
+    ids.into_iter()
+        .map(move |id| cluster.into_iter().fold(id, JobId::on_cluster))
+        .filter(|id| query.wants(id))
+}
+
 /// Adds a row's record for each of its jobs that the query asks for.
 pub(crate) fn push_wanted(
     listing: &mut Listing,
@@ -65,11 +72,19 @@ pub(crate) fn push_wanted(
     ids: Vec<JobId>,
     record: impl Fn(JobId) -> JobRecord,
 ) {
-    let ids = ids.into_iter().map(|id| match cluster {
-        Some(cluster) => id.on_cluster(cluster),
-        None => id,
-    });
-    listing.records.extend(ids.filter(|id| query.wants(id)).map(record));
+    listing.records.extend(wanted(query, cluster, ids).map(record));
+}
+
+/// The same for a row that has only a state and its flags.
+pub(crate) fn push_states(
+    listing: &mut Listing,
+    query: &JobQuery,
+    cluster: Option<&str>,
+    ids: Vec<JobId>,
+    words: &str,
+) {
+    let state = crate::values::state(words.split(','));
+    listing.brief.extend(wanted(query, cluster, ids).map(|id| (id, state)));
 }
 
 #[cfg(test)]

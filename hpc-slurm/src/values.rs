@@ -37,20 +37,28 @@ fn state_of(word: &str) -> Option<JobState> {
     })
 }
 
-/// A record from a state, which JSON may follow with flags, and a reason.
-pub(crate) fn record<'a>(id: JobId, words: impl IntoIterator<Item = &'a str>, reason: &str) -> JobRecord {
+/// A state, which JSON may follow with flags.
+pub(crate) fn state<'a>(words: impl IntoIterator<Item = &'a str>) -> JobState {
     let mut words = words.into_iter();
-    let first = words.next().unwrap_or_default();
-    let (word, by_whom) = first.split_once(' ').unwrap_or((first, ""));
-    let Some(base) = state_of(word.trim_end_matches('+')) else {
-        return JobRecord::new(id, Unknown).with_reason(first);
-    };
-    let state = words.fold(base, |state, flag| match (state_of(flag), state) {
+    let base = words.next().and_then(|first| state_of(first.split(' ').next()?.trim_end_matches('+')));
+    let flagged = |state: JobState, flag| match (state_of(flag), state) {
         _ if flag == "REVOKED" => Unknown,
         (Some(Held), _) | (Some(Suspended), Running) => state_of(flag).unwrap_or(state),
         (Some(flagged @ (Pending | Running)), _) if state.is_final() => flagged,
         _ => state,
-    });
+    };
+    base.map_or(Unknown, |base| words.fold(base, flagged))
+}
+
+/// A record from a state with its flags, and a reason.
+pub(crate) fn record<'a>(id: JobId, words: impl IntoIterator<Item = &'a str>, reason: &str) -> JobRecord {
+    let mut words = words.into_iter().peekable();
+    let first = words.peek().copied().unwrap_or_default();
+    let by_whom = first.split_once(' ').unwrap_or_default().1;
+    let state = match state(words) {
+        Unknown => return JobRecord::new(id, Unknown).with_reason(first),
+        state => state,
+    };
     let is_held = state == Pending
         && (reason.contains("JobHeld") || reason.contains("held") || reason == "JobHoldMaxRequeue");
     let mut record = JobRecord::new(id, if is_held { Held } else { state });

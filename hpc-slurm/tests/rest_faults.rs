@@ -179,7 +179,7 @@ async fn states_come_by_short_urls_and_under_the_right_ids() {
     let server = replying("jobs/state", ResponseTemplate::new(200).set_body_json(rows)).await;
     let listing = server.scheduler().jobs(&JobQuery::ids([JobId::new(163)]).state_only()).await.unwrap();
     assert_eq!(
-        listing.records.iter().map(|record| record.id.to_string()).collect::<Vec<_>>(),
+        listing.states().map(|(id, _)| id.to_string()).collect::<Vec<_>>(),
         ["163_0", "163_1", "163_2"]
     );
 
@@ -241,4 +241,18 @@ async fn tls_trusts_the_sites_own_authority_alone() {
     assert!(failure(slurm.clone().ca_file(file.path())).await.cause_text().contains("not trusted"));
     std::fs::write(file.path(), site.cert.pem()).unwrap();
     assert_eq!(slurm.ca_file(file.path()).capabilities().await.unwrap().cluster, "safe");
+}
+
+#[tokio::test]
+async fn a_policy_that_takes_none_of_a_sweep_is_not_waited_for() {
+    let reply = json!({"errors": [{"error_number": 2050, "error": "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"}]});
+    let server = replying("submit", ResponseTemplate::new(500).set_body_json(reply)).await;
+    let results = server
+        .client()
+        .submit_all((0..1000).map(|number| JobSpec::new("work").arg(number.to_string())))
+        .await;
+    assert!(
+        results.iter().all(|result| result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Policy))
+    );
+    assert!(server.server().received_requests().await.unwrap().len() < 20);
 }

@@ -124,7 +124,7 @@ async fn a_requeue_and_a_task_cancelled_from_outside_are_followed() {
     let arrays = submit(&clients, lab.shell("true").array(Array::new(3)).hold(true)).await;
     lab.until("test $(wc -l <runs) = 2");
     for (job, array) in jobs.iter().zip(&arrays) {
-        lab.out(&format!("scontrol requeue {}; scancel {1}_1; scontrol release {1}", job.id(), array.id()));
+        lab.out(&format!("scontrol requeue {0}; scancel {1}_1; scontrol release {1}", job.id(), array.id()));
     }
     for (job, array) in jobs.iter().zip(&arrays) {
         let outcome = job.wait().await.unwrap();

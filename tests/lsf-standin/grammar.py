@@ -116,7 +116,10 @@ def array(name: str) -> tuple[str, list[int], int]:
 
 
 def conditions(text: str) -> list[tuple[str, str]]:
-    terms = [re.fullmatch(r"(done|ended|exit|started|numexit)\((\d+(?:\[\d+\])?)(,>0)?\)", term.strip()) for term in text.split("&&")]
+    terms = [
+        re.fullmatch(r"(done|ended|exit|started|numexit)\((\d+(?:\[\d+\])?)(,>0)?\)", term.strip())
+        for term in text.split("&&")
+    ]
     if not all(terms):
         raise Refusal("Dependency condition syntax error")
     return [(term[1], term[2]) for term in terms if term]

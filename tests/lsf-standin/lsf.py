@@ -4,9 +4,6 @@
 import os
 import sys
 
-sys.dont_write_bytecode = True
-sys.path.insert(0, os.path.dirname(os.path.realpath(__file__)))
-
 import cluster
 import queries
 import submit

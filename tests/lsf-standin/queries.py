@@ -7,7 +7,12 @@ from collections.abc import Iterable
 import cluster
 from cluster import Job, Refusal, setting
 
-PARAMETERS = {"DEFAULT_QUEUE": "normal", "MAX_JOB_ARRAY_SIZE": "1000", "CLEAN_PERIOD": "3600", "RESOURCE_RESERVE_PER_TASK": "N"}
+PARAMETERS = {
+    "DEFAULT_QUEUE": "normal",
+    "MAX_JOB_ARRAY_SIZE": "1000",
+    "CLEAN_PERIOD": "3600",
+    "RESOURCE_RESERVE_PER_TASK": "N",
+}
 
 
 def stamp(seconds: float | None, form: str = "%b %e %H:%M") -> str:
@@ -48,7 +53,11 @@ def bjobs(args: list[str]) -> None:
     words = [word for word in args if word[:1].isdigit()]
     rows = [] if words else [job_fields(job) for job in jobs if "-a" in args or not cluster.has_ended(job)]
     for word in words:
-        rows += map(job_fields, cluster.matching(jobs, word)) if cluster.matching(jobs, word) else [{"JOBID": word, "ERROR": f"Job <{word}> is not found"}]
+        rows += (
+            map(job_fields, cluster.matching(jobs, word))
+            if cluster.matching(jobs, word)
+            else [{"JOBID": word, "ERROR": f"Job <{word}> is not found"}]
+        )
     print_json("bjobs", "JOBS", args, rows)
 
 
@@ -59,16 +68,32 @@ def bhist(args: list[str]) -> None:
     if not jobs:
         raise Refusal("No matching job found")
     for job in jobs:
-        events = [(job["submitted"], f"Submitted from host <localhost>, to Queue <{job['queue']}>, CWD <{job['cwd']}>;")]
+        events = [
+            (job["submitted"], f"Submitted from host <localhost>, to Queue <{job['queue']}>, CWD <{job['cwd']}>;")
+        ]
         if job.get("started"):
             hosts = " ".join(f"<{host}>" for host in job["hosts"])
-            events.append((job["started"], f"Dispatched {job['slots']} Task(s) on Host(s) {hosts}, Allocated {job['slots']} Slot(s);"))
+            events.append(
+                (
+                    job["started"],
+                    f"Dispatched {job['slots']} Task(s) on Host(s) {hosts}, Allocated {job['slots']} Slot(s);",
+                )
+            )
         if job["stat"] == "DONE":
             events.append((job["ended"], "Done successfully. The CPU time used is 0.1 seconds;"))
         elif job["stat"] == "EXIT":
-            events.append((job["ended"], f"Exited with exit code {job['code']}. The CPU time used is 0.1 seconds;" if job.get("code") else "Exited;"))
+            events.append(
+                (
+                    job["ended"],
+                    f"Exited with exit code {job['code']}. The CPU time used is 0.1 seconds;"
+                    if job.get("code")
+                    else "Exited;",
+                )
+            )
             events.append((job["ended"], f"Completed <exit>; {job['reason']}".strip()))
-        print(f"\nJob <{cluster.title(job)}>, Job Name <{job['name']}>, User <{job['user']}>, Project <default>, ", end="")
+        print(
+            f"\nJob <{cluster.title(job)}>, Job Name <{job['name']}>, User <{job['user']}>, Project <default>, ", end=""
+        )
         print(f"Command <#!/bin/bash>, Job Description <{job['options'].get('Jd', '')}>")
         for seconds, event in events:
             print(f"{stamp(seconds, '%a %b %e %H:%M:%S')}: {event}")
@@ -82,7 +107,9 @@ def bacct(_: list[str]) -> None:
 def print_gpus(heading: str, cells: "list[tuple[cluster.Host, int, str]]", args: list[str]) -> None:
     print(heading)
     for host, gpu, rest in cells:
-        print(f"{host.name if gpu == 0 else '':<20} {gpu:>6} {host.model if '-w' in args else host.model[:15]:>20} {rest}")
+        print(
+            f"{host.name if gpu == 0 else '':<20} {gpu:>6} {host.model if '-w' in args else host.model[:15]:>20} {rest}"
+        )
 
 
 def each_gpu() -> list[tuple[cluster.Host, int]]:
@@ -92,11 +119,22 @@ def each_gpu() -> list[tuple[cluster.Host, int]]:
 def bhosts(args: list[str]) -> None:
     running = [job for job in cluster.read_jobs() if job["stat"] == "RUN"]
     if "-gpu" in args:
-        counts = [(host, gpu, sum(gpu in job["gpus"].get(host.name, []) for job in running)) for host, gpu in each_gpu()]
-        print_gpus("HOST_NAME GPU_ID MODEL MUSED MRSV NJOBS RUN SUSP RSV", [(h, g, f"564M 0M {n} {n} 0 0") for h, g, n in counts], args)
+        counts = [
+            (host, gpu, sum(gpu in job["gpus"].get(host.name, []) for job in running)) for host, gpu in each_gpu()
+        ]
+        print_gpus(
+            "HOST_NAME GPU_ID MODEL MUSED MRSV NJOBS RUN SUSP RSV",
+            [(h, g, f"564M 0M {n} {n} 0 0") for h, g, n in counts],
+            args,
+        )
         return
     used = [(host.name, sum(job["hosts"].count(host.name) for job in running)) for host in cluster.hosts()]
-    print_json("bhosts", "HOSTS", args, ({"host_name": name, "status": "ok", "max": str(cluster.SLOTS), "njobs": str(n)} for name, n in used))
+    print_json(
+        "bhosts",
+        "HOSTS",
+        args,
+        ({"host_name": name, "status": "ok", "max": str(cluster.SLOTS), "njobs": str(n)} for name, n in used),
+    )
 
 
 def lsload(args: list[str]) -> None:
@@ -115,7 +153,12 @@ def lshosts(args: list[str]) -> None:
 
 
 def bqueues(args: list[str]) -> None:
-    print_json("bqueues", "QUEUES", args, ({"queue_name": name, "status": "Open:Active", "hosts": hosts} for name, hosts in cluster.QUEUES.items()))
+    print_json(
+        "bqueues",
+        "QUEUES",
+        args,
+        ({"queue_name": name, "status": "Open:Active", "hosts": hosts} for name, hosts in cluster.QUEUES.items()),
+    )
 
 
 def bmgroup(_: list[str]) -> None:
@@ -128,4 +171,6 @@ def bparams(_: list[str]) -> None:
 
 
 def lsid(_: list[str]) -> None:
-    print(f"IBM Spectrum LSF Standard {setting('STANDIN_VERSION', '10.1.0.14')}, Apr 20 2023\n\nMy cluster name is standin\nMy master name is cpu1")
+    print(
+        f"IBM Spectrum LSF Standard {setting('STANDIN_VERSION', '10.1.0.14')}, Apr 20 2023\n\nMy cluster name is standin\nMy master name is cpu1"
+    )

@@ -59,7 +59,12 @@ def is_suitable(job: Job, host: cluster.Host) -> bool:
     if gpu is None:
         return job["queue"] != "gpu" or host.gpus > 0
     is_vendor = host.vendor.lower() == gpu.get("gvendor", "nvidia")
-    return bool(host.gpus and is_vendor and gpu.get("gmodel", host.model) == host.model and grammar.gib(gpu.get("gmem", "0G")) <= host.gib)
+    return bool(
+        host.gpus
+        and is_vendor
+        and gpu.get("gmodel", host.model) == host.model
+        and grammar.gib(gpu.get("gmem", "0G")) <= host.gib
+    )
 
 
 def is_exclusive(job: Job) -> bool:
@@ -78,7 +83,12 @@ def place(job: Job, jobs: list[Job]) -> str:
         count, _, scope = ("0" if job["gpu"] is None else job["gpu"].get("num", "1")).partition("/")
         wanted = int(count) * (tasks if scope == "task" else 1)
         others = [other for other in jobs if other["stat"] == "RUN" and host.name in other["gpus"]]
-        taken = {gpu for other in others if wanted and (is_exclusive(other) or is_exclusive(job)) for gpu in other["gpus"][host.name]}
+        taken = {
+            gpu
+            for other in others
+            if wanted and (is_exclusive(other) or is_exclusive(job))
+            for gpu in other["gpus"][host.name]
+        }
         free = [gpu for gpu in range(host.gpus) if gpu not in taken]
         if tasks and len(free) >= wanted:
             hosts += [host.name] * tasks
@@ -90,14 +100,21 @@ def place(job: Job, jobs: list[Job]) -> str:
 
 
 def start(job: Job) -> "subprocess.Popen[bytes]":
-    env = {**os.environ, "LSB_JOBID": str(job["id"]), "LSB_JOBINDEX": str(job["index"]), "LSB_HOSTS": " ".join(job["hosts"])}
+    env = {
+        **os.environ,
+        "LSB_JOBID": str(job["id"]),
+        "LSB_JOBINDEX": str(job["index"]),
+        "LSB_HOSTS": " ".join(job["hosts"]),
+    }
     env["PATH"] = f"{Path(__file__).parent / 'bin'}:{env['PATH']}"
     if own := job["gpus"].get(job["hosts"][0]):
         env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, own))
     path = cluster.HOME / f"{job['id']}.job"
     command = [str(path)] if path.read_bytes().startswith(b"#!") else ["sh", str(path)]
     with open(cluster.HOME / f"{cluster.title(job)}.out", "wb") as spool:
-        process = subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stdout=spool, stderr=spool, start_new_session=True)
+        process = subprocess.Popen(
+            command, env=env, stdin=subprocess.DEVNULL, stdout=spool, stderr=spool, start_new_session=True
+        )
     job.update(stat="RUN", started=time.time(), pid=process.pid, reason="", kill_at=None, pending="")
     return process
 
@@ -107,7 +124,11 @@ def finish(job: Job, code: int) -> None:
     if "REQUEUE" in job["reason"]:
         job.update(stat="PEND", reason="", begin=time.time() + 5, hosts=[], gpus={}, started=None)
         return
-    job.update(stat="DONE" if code == 0 and not job["reason"] else "EXIT", code=code if code >= 0 else 128 - code, ended=time.time())
+    job.update(
+        stat="DONE" if code == 0 and not job["reason"] else "EXIT",
+        code=code if code >= 0 else 128 - code,
+        ended=time.time(),
+    )
     # As LSF does, the output arrives only now, behind a report.
     if path := job["options"].get("oo") or job["options"].get("o"):
         with suppress(OSError), open(path.replace("%J", str(job["id"])).replace("%I", str(job["index"])), "ab") as log:

@@ -68,7 +68,9 @@ def control(command: str, args: list[str]) -> int:
             found = cluster.matching(jobs, word)
             live = [job for job in found if not cluster.has_ended(job)]
             if not live:
-                print(f"Job <{word}>: {'Job has already finished' if found else 'No matching job found'}", file=sys.stderr)
+                print(
+                    f"Job <{word}>: {'Job has already finished' if found else 'No matching job found'}", file=sys.stderr
+                )
                 status = 255
                 continue
             for job in live:

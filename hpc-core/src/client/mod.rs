@@ -14,6 +14,7 @@ mod poll;
 mod poller;
 mod prepare;
 mod preview;
+mod room;
 mod send;
 mod site;
 mod submit;

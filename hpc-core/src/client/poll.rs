@@ -1,7 +1,7 @@
 //! One poll: the live queue, then history, then the evidence in the state folder.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     sync::Arc,
     time::Duration,
 };
@@ -32,18 +32,24 @@ struct Poll<'a> {
     has_changes: bool,
 }
 
-fn query<'a>(
-    watches: impl Iterator<Item = &'a Arc<Watch>> + Clone,
-    id: impl Fn(&JobId) -> JobId,
-) -> JobQuery {
-    let mut ids: Vec<JobId> = watches.clone().map(|watch| id(&watch.id)).collect();
-    ids.dedup();
-    let since = watches.clone().map(|watch| watch.origin.submitted).min().flatten();
+fn query<'a>(watches: impl Iterator<Item = &'a Arc<Watch>>, id: impl Fn(&JobId) -> JobId) -> JobQuery {
+    // The tasks of an array share their origin, and mostly their id here.
+    let (mut ids, mut origins) = (Vec::new(), Vec::new());
+    for watch in watches {
+        let id = id(&watch.id);
+        if ids.last() != Some(&id) {
+            ids.push(id);
+        }
+        if origins.last().is_none_or(|last| !Arc::ptr_eq(last, &watch.origin)) {
+            origins.push(watch.origin.clone());
+        }
+    }
+    let since = origins.iter().map(|origin| origin.submitted).min().flatten();
     JobQuery {
-        own: watches.clone().all(|watch| watch.origin.is_first_hand),
+        own: origins.iter().all(|origin| origin.is_first_hand),
         // The scheduler's clock may be behind ours.
         since: since.and_then(|time| time.checked_sub(Duration::from_secs(86_400))),
-        ..JobQuery::ids(BTreeSet::from_iter(ids))
+        ..JobQuery::ids(ids)
     }
 }
 
@@ -88,14 +94,23 @@ impl<'a> Poll<'a> {
     ) -> Result<Vec<&'a Arc<Watch>>> {
         let listing = self.client.0.calls.jobs(&query(watches.iter(), JobId::whole).state_only()).await?;
         let problem = unreadable(&listing);
-        let states: HashMap<JobId, JobState> =
-            listing.records.into_iter().map(|record| (record.id, record.state)).collect();
-        let arrays: HashSet<JobId> =
-            states.keys().filter(|id| id.index().is_some()).map(JobId::whole).collect();
+        let mut states = listing.brief;
+        states.extend(listing.records.into_iter().map(|record| (record.id, record.state)));
+        states.sort_by(|a, b| a.0.cmp(&b.0));
+        let from = |id: &JobId| states.partition_point(|(other, _)| other < id);
+        let has_tasks =
+            |array: &JobId| states.get(from(&array.task(0))).is_some_and(|(id, _)| array.covers(id));
+        // Watches come in order of id too, so the next row is mostly the right one.
+        let mut next = 0;
+        let mut state_of = |id: &JobId| {
+            let at = if states.get(next).is_some_and(|row| row.0 == *id) { next } else { from(id) };
+            next = at + 1;
+            states.get(at).filter(|row| row.0 == *id).map(|row| row.1)
+        };
         let (mut need_details, mut moved, now) = (Vec::new(), Vec::new(), Instant::now());
         for watch in watches {
             let mut status = watch.status();
-            match states.get(&watch.id).copied() {
+            match state_of(&watch.id) {
                 Some(state) if state.is_final() || status.absent_since.is_some() => need_details.push(watch),
                 Some(state)
                     if state == status.state
@@ -117,7 +132,7 @@ impl<'a> Poll<'a> {
                         && status.absent_since.is_none()
                         && watch.origin.is_first_hand
                         && is_too_soon_for_a_purge
-                        && arrays.contains(&watch.id.whole());
+                        && has_tasks(&watch.id.whole());
                     absent.push(watch);
                 }
             }
@@ -181,7 +196,7 @@ impl<'a> Poll<'a> {
     /// Finds out what became of jobs that the live queue does not have.
     async fn settle(&mut self, absent: Vec<&'a Arc<Watch>>) -> Result<()> {
         absent.iter().for_each(|watch| _ = watch.status().absent_since.get_or_insert_with(Instant::now));
-        let history = self.client.0.calls.history(&query(absent.iter().copied(), JobId::clone)).await;
+        let history = self.client.0.calls.history(&query(absent.iter().copied(), JobId::whole)).await;
         let keeps_history = !matches!(history, Ok(None));
         let problem = history
             .as_ref()

@@ -28,6 +28,8 @@ const PERSISTENT: u32 = 3;
 
 /// The lightest query does not show a hold or a second attempt, so some polls ask for more.
 const FULL_POLL_EVERY: u32 = 8;
+/// A poll of very many jobs weighs on the scheduler, so each so many add an interval to the pause.
+const JOBS_AN_INTERVAL: usize = 20_000;
 
 #[derive(Default)]
 pub(super) struct Poller {
@@ -168,7 +170,7 @@ impl Client {
             }
             let started = std::time::Instant::now();
             self.poll_as_scheduled(site, &mut schedule).await;
-            if self.followed().is_empty() && self.stop_if_idle() {
+            if !self.0.watched.has_open(self.0.subscribers.follow_all_jobs()) && self.stop_if_idle() {
                 return;
             }
             if changes.is_some() {
@@ -223,7 +225,9 @@ impl Client {
     async fn poll_as_scheduled(&self, site: &Site, schedule: &mut Schedule) {
         let is_regular = schedule.regular <= Instant::now();
         let mut watches = self.followed();
-        watches.retain(|watch| is_regular || watch.status().looks_due > 0);
+        if !is_regular {
+            watches.retain(|watch| watch.status().looks_due > 0);
+        }
         schedule.early = None;
         if watches.is_empty() {
             return;
@@ -238,14 +242,15 @@ impl Client {
         let is_full = !is_regular
             || was_silent
             || (schedule.polls.is_multiple_of(FULL_POLL_EVERY) && watches.len() <= 100);
-        watches.iter().for_each(|watch| {
+        let mut expected = Vec::new();
+        for watch in &watches {
             let mut status = watch.status();
+            expected.extend((status.looks_due > 1).then_some(watch));
             status.looks_due = status.looks_due.saturating_sub(1);
-        });
-
+        }
         let result = self.poll(site, &watches, if is_full { Depth::Full } else { Depth::States }).await;
 
-        let most_due = watches
+        let most_due = expected
             .iter()
             .map(|watch| watch.status())
             .filter(|status| !status.state.is_final())
@@ -255,8 +260,12 @@ impl Client {
             schedule.look_early(*pause);
         }
         if is_regular {
-            let longest =
-                if matches!(result, Ok(true)) { schedule.interval } else { schedule.interval * 9 / 2 };
+            let when_busy = schedule.interval.saturating_mul(1 + (watches.len() / JOBS_AN_INTERVAL) as u32);
+            let longest = (schedule.interval * 9 / 2).min(if matches!(result, Ok(true)) {
+                when_busy
+            } else {
+                Duration::MAX
+            });
             schedule.pause = (schedule.pause * 2).min(longest);
             schedule.regular = Instant::now() + schedule.pause;
         }

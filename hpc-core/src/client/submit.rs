@@ -22,6 +22,7 @@ use tokio::{
 use super::{
     Client, Event, Job,
     pack::{self, Item, Templates},
+    room::Room,
     send::Sent,
     site::Site,
     twins::Sought,
@@ -43,6 +44,7 @@ struct Batch<'a> {
     packs: bool,
     /// Under a full quota, how many jobs the next round tries.
     window: Option<usize>,
+    room: Room,
     /// Closed when the caller has gone.
     caller: watch::Receiver<()>,
 }
@@ -81,9 +83,20 @@ impl Client {
                         .collect();
                 }
             };
-            Batch { client: &client, site, templates, items, results, open, packs, window: None, caller }
-                .run()
-                .await
+            Batch {
+                client: &client,
+                site,
+                templates,
+                items,
+                results,
+                open,
+                packs,
+                window: None,
+                room: Room::default(),
+                caller,
+            }
+            .run()
+            .await
         };
         // In a task of its own, a submission that is on its way is seen through and noted even if the caller goes.
         async move {
@@ -374,19 +387,15 @@ impl Batch<'_> {
                     client.0.throttle.array_was_too_large(size);
                     again.extend(parcel.places);
                 }
-                Err(error) if error.kind() == ErrorKind::QuotaFull && limits.wait_for_room => match self
-                    .can_never_fit(&parcel)
-                    .await
-                {
-                    true => self.fail(
-                        &parcel.places,
-                        &error.with_hint("the array alone is over the quota: use `submit_all`, which splits"),
-                    ),
-                    false => {
-                        quota = Some((error, size));
-                        again.extend(parcel.places);
+                Err(error) if client.may_be_full(&error) => {
+                    match self.room.may_come(client, &parcel.template, size, &error).await {
+                        Ok(()) => {
+                            quota = Some((error, size));
+                            again.extend(parcel.places);
+                        }
+                        Err(error) => self.fail_all_like(&parcel, &error),
                     }
-                },
+                }
                 Err(error) => self.fail(&parcel.places, &error),
             }
         }
@@ -408,18 +417,17 @@ impl Batch<'_> {
         self.client.mark(&mut submission, &parcel.tag, self.site);
         let sent =
             self.client.send(self.site, submission, &parcel.tag, self.has_keys(parcel), &is_wanted).await;
-        let waits = self.client.profile().limits.wait_for_room;
-        is_full.fetch_or(
-            waits && sent.as_ref().is_err_and(|error| error.kind() == ErrorKind::QuotaFull),
-            Ordering::Relaxed,
-        );
+        is_full.fetch_or(sent.as_ref().is_err_and(|error| self.client.may_be_full(error)), Ordering::Relaxed);
         Ok((sent?, streams))
     }
 
-    /// Whether an array is refused although the caller has nothing queued that could make room.
-    async fn can_never_fit(&self, parcel: &Parcel) -> bool {
-        parcel.template.spec.array.is_some()
-            && self.client.list().await.is_ok_and(|jobs| jobs.iter().all(|job| job.state.is_final()))
+    /// Fails a parcel, and the specs still to be sent that ask for the same.
+    fn fail_all_like(&mut self, parcel: &Parcel, error: &Error) {
+        let template = |place: &usize| self.item(*place).map(|item| item.template);
+        let (alike, others): (Vec<usize>, Vec<usize>) =
+            self.open.iter().partition(|place| template(place) == parcel.places.first().and_then(template));
+        self.open = others.into();
+        self.fail(&[&parcel.places[..], &alike].concat(), error);
     }
 
     fn deliver(
@@ -429,6 +437,7 @@ impl Batch<'_> {
         streams: Vec<Arc<Streams>>,
         slots: &mut Option<OwnedSemaphorePermit>,
     ) {
+        self.room.was_found_for(&parcel.template);
         let (id, spec) = (accepted.id, &parcel.template.spec);
         let origin = Arc::new(Origin {
             cluster: self.site.cluster.clone(),

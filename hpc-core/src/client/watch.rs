@@ -84,6 +84,11 @@ impl Watch {
         lock(&self.status)
     }
 
+    fn is_followed(self: &Arc<Self>, even_if_unheld: bool) -> bool {
+        let status = self.status();
+        !status.state.is_final() && (even_if_unheld || Arc::strong_count(self) > 1 || status.slot.is_some())
+    }
+
     pub(super) fn state(&self) -> JobState {
         self.status().state
     }
@@ -163,11 +168,15 @@ impl Registry {
     /// Forgets the jobs that have ended or that nobody follows any more, and gives the rest, in order of id.
     pub(super) fn prune(&self, keep_unheld: bool) -> Vec<Arc<Watch>> {
         let mut watches = lock(&self.watches);
-        watches.retain(|_, watch| {
-            let status = watch.status();
-            !status.state.is_final() && (keep_unheld || Arc::strong_count(watch) > 1 || status.slot.is_some())
-        });
-        watches.values().cloned().collect()
+        let mut open = Vec::with_capacity(watches.len());
+        watches.retain(|_, watch| watch.is_followed(keep_unheld).then(|| open.push(watch.clone())).is_some());
+        open
+    }
+
+    /// Whether any job is still followed. If none is, all are forgotten.
+    pub(super) fn has_open(&self, keep_unheld: bool) -> bool {
+        let has_open = lock(&self.watches).values().rev().any(|watch| watch.is_followed(keep_unheld));
+        has_open || !self.prune(keep_unheld).is_empty()
     }
 
     pub(super) fn is_empty(&self) -> bool {

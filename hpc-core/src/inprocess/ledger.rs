@@ -13,7 +13,8 @@ use super::{
     slots::{Grant, Slots},
 };
 use crate::{
-    Action, Error, ErrorKind, JobId, JobQuery, JobRecord, JobState, Node, Queue, Result, Signal, Submission,
+    Action, Error, ErrorKind, JobId, JobQuery, JobRecord, JobState, Listing, Node, Queue, Result, Signal,
+    Submission,
 };
 
 /// How many jobs that do not fit are passed over in search of one that does.
@@ -344,26 +345,23 @@ impl Ledger {
     }
 
     /// The jobs that a query asks for, of those whose time of ending passes a test.
-    pub(crate) fn records(
-        &self,
-        query: &JobQuery,
-        is_shown: impl Fn(Option<SystemTime>) -> bool,
-    ) -> Vec<JobRecord> {
+    pub(crate) fn listing(&self, query: &JobQuery, is_shown: impl Fn(Option<SystemTime>) -> bool) -> Listing {
         let ids: Vec<JobId> = match &query.ids {
             Some(ids) => {
                 ids.iter().filter(|id| id.index().is_none() || !ids.contains(&id.whole())).cloned().collect()
             }
             None => self.groups.keys().map(|number| JobId::new(*number)).collect(),
         };
-        let tasks = ids.iter().flat_map(|id| self.find(id).into_iter().flatten().map(|at| (id.number(), at)));
-        let tasks = tasks
-            .map(|(number, at)| (number, &self.groups[&number], at))
-            .filter(|(_, group, at)| is_shown(group.tasks[*at].ended));
-        let record = |(number, group, at): (u64, &Group, usize)| match query.state_only {
-            true => JobRecord::new(id_of(number, &group.tasks[at]), group.tasks[at].state),
-            false => self.record(number, group, &group.tasks[at]),
-        };
-        tasks.map(record).collect()
+        let mut listing = Listing::default();
+        for (number, places) in ids.iter().filter_map(|id| Some((id.number(), self.find(id)?))) {
+            let group = &self.groups[&number];
+            let tasks = group.tasks[places].iter().filter(|task| is_shown(task.ended));
+            match query.state_only {
+                true => listing.brief.extend(tasks.map(|task| (id_of(number, task), task.state))),
+                false => listing.records.extend(tasks.map(|task| self.record(number, group, task))),
+            }
+        }
+        listing
     }
 
     fn record(&self, number: u64, group: &Group, task: &Task) -> JobRecord {

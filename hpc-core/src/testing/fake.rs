@@ -237,7 +237,7 @@ impl FakeCluster {
 
     /// The truth about every job that was ever queued, whatever the faults hide.
     pub fn all_jobs(&self) -> Vec<JobRecord> {
-        self.engine.ledger().records(&JobQuery::mine(), |_| true)
+        self.engine.ledger().listing(&JobQuery::mine(), |_| true).records
     }
 
     /// The spec of a job as it arrived. A task of a packed array has its own arguments and variables.
@@ -311,7 +311,8 @@ impl FakeCluster {
         };
         self.engine
             .ledger()
-            .records(&reused, |ended| conditions.has_purged(ended, now))
+            .listing(&reused, |ended| conditions.has_purged(ended, now))
+            .records
             .into_iter()
             .map(stranger)
             .collect()
@@ -367,9 +368,7 @@ impl Scheduler for FakeCluster {
         let strangers = self.strangers(query, now);
         let conditions = self.conditions();
         let mut listing = Listing::new(strangers);
-        listing.append(Listing::new(
-            self.engine.ledger().records(query, |ended| !conditions.has_purged(ended, now)),
-        ));
+        listing.append(self.engine.ledger().listing(query, |ended| !conditions.has_purged(ended, now)));
         Ok(listing)
     }
 
@@ -386,7 +385,7 @@ impl Scheduler for FakeCluster {
         let has_arrived = |ended: Option<SystemTime>| {
             ended.is_none_or(|ended| now.duration_since(ended).is_ok_and(|age| age >= conditions.lag))
         };
-        let mut listing = Listing::new(self.engine.ledger().records(query, has_arrived));
+        let mut listing = self.engine.ledger().listing(query, has_arrived);
         listing.append(Listing::new(strangers));
         Ok(listing)
     }
@@ -402,7 +401,8 @@ impl Scheduler for FakeCluster {
             !self
                 .engine
                 .ledger()
-                .records(&JobQuery::ids([id]).state_only(), |ended| !conditions.has_purged(ended, now))
+                .listing(&JobQuery::ids([id]).state_only(), |ended| !conditions.has_purged(ended, now))
+                .brief
                 .is_empty()
         };
         let are_live: Vec<bool> = request.ids.iter().map(is_live).collect();

@@ -66,7 +66,7 @@ impl Slurm {
         }
         // For two ids or more, the controller would send every user's jobs.
         let mut listing = self.squeue(query, cluster, vec![self.me()]).await?;
-        let listed: HashSet<u64> = listing.records.iter().map(|record| record.id.number()).collect();
+        let listed: HashSet<u64> = listing.states().map(|(id, _)| id.number()).collect();
         let missing: Vec<&JobId> = ids.iter().filter(|id| !listed.contains(&id.number())).copied().collect();
         // A site's wrapper may submit as another user.
         if !missing.is_empty() && !query.state_only {
@@ -111,9 +111,7 @@ pub(crate) fn states(text: &str, query: &JobQuery, cluster: Option<&str>) -> Lis
     let mut listing = Listing::default();
     for line in text.lines().filter(|line| line.starts_with(|c: char| c.is_ascii_digit())) {
         match line.split_once(' ').and_then(|(id, state)| Some((ids::expand(id)?, state))) {
-            Some((ids, state)) => {
-                ids::push_wanted(&mut listing, query, cluster, ids, |id| values::record(id, [state], ""))
-            }
+            Some((ids, state)) => ids::push_states(&mut listing, query, cluster, ids, state),
             None => listing.unreadable.push(line.to_owned()),
         }
     }

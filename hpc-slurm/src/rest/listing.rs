@@ -162,11 +162,8 @@ impl SlurmRest {
         let mut tasks = shown.unwrap_or_default();
         if self.server().await?.version >= 40 {
             let rows = self.rows::<StateOnly>(format!("jobs/state/?job_id={}", array.number())).await?;
-            tasks = wire::states(&rows, &JobQuery::ids([&array]))
-                .records
-                .into_iter()
-                .map(|record| record.id)
-                .collect();
+            tasks =
+                wire::states(&rows, &JobQuery::ids([&array])).brief.into_iter().map(|(id, _)| id).collect();
         } else if let Some(wanted) = &query.ids {
             // Tasks start in order, so those past the cut are still in the range.
             let last = tasks.last().cloned().unwrap_or(array.clone());

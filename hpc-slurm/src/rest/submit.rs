@@ -230,7 +230,17 @@ impl SlurmRest {
         let Some(number) = submitted.job_id.0.filter(|number| *number > 0 && reply.status == 200) else {
             let error = reply.failure();
             let words = format!("{}\n{}", error.reply().unwrap_or_default(), &*submitted.job_submit_user_msg);
-            // Which limit was met is told in the message for the user alone.
+            // Which limit was met is told in the message for the user alone, and mostly not even there.
+            if words.contains("accounting/QOS policy") && submitted.job_submit_user_msg.is_empty() {
+                return Err(Error::new(
+                    ErrorKind::Policy,
+                    "it is over a limit of the account or QOS, and slurmrestd does not say which",
+                )
+                .with_reply(&words)
+                .with_hint(
+                    "if that is the number of queued jobs, try later; `sacctmgr show qos` lists the limits",
+                ));
+            }
             return Err(crate::failure::recognise(&words)
                 .filter(|_| error.kind() == ErrorKind::Rejected)
                 .unwrap_or_else(|| error.with_reply(&words)));

@@ -35,9 +35,7 @@ pub(crate) fn states(rows: &[StateOnly], query: &JobQuery) -> Listing {
     let mut listing = Listing::default();
     for row in rows {
         match ids::expand(&row.job_id) {
-            Some(ids) => ids::push_wanted(&mut listing, query, None, ids, |id| {
-                values::record(id, row.state.split(','), "")
-            }),
+            Some(ids) => ids::push_states(&mut listing, query, None, ids, &row.state),
             None => listing.unreadable.push(row.job_id.0.clone()),
         }
     }

@@ -1,0 +1,89 @@
+//! Each operation on the lab, through Rust and `hpc`, by each way in: `operations [JOBS]...`. It prints milliseconds.
+
+mod common;
+
+use std::{process::Command, time::Instant};
+
+use common::{all, variable};
+use hpc_sdk::{JobQuery, prelude::*};
+
+async fn timed<T>(cells: &mut Vec<String>, work: impl Future<Output = T>) -> T {
+    let start = Instant::now();
+    let result = work.await;
+    cells.push(format!("{:.0}", start.elapsed().as_secs_f64() * 1e3));
+    result
+}
+
+fn client(way: &str) -> Client {
+    match way {
+        "CLI" => Client::new(Slurm::new()),
+        "REST" => Client::new(common::rest()),
+        _ => Client::new(Slurm::new().runner(Ssh::new("lab").config_file(variable("HPC_TEST_SSH_CONFIG")))),
+    }
+}
+
+fn hpc(way: &str, args: &[&str], ids: &[JobId]) {
+    let mut hpc = Command::new(env!("CARGO_BIN_EXE_hpc"));
+    match way {
+        "CLI" => &mut hpc,
+        "REST" => hpc.args(["--scheduler", "slurm-rest"]).env("SLURM_JWT", variable("SLURM_LAB_JWT")),
+        _ => hpc.args(["--ssh", "lab"]),
+    };
+    let output = hpc.args(args).args(ids.iter().map(ToString::to_string)).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+async fn measure(way: &str, count: u64) -> Vec<String> {
+    let (cells, first) = (&mut Vec::new(), client(way));
+    let talker =
+        first.submit(JobSpec::shell(format!("seq {}; exit 1", count * 100)).workdir("/tmp")).await.unwrap();
+    talker.wait().await.unwrap();
+    let spec = |number| JobSpec::new("true").workdir("/tmp").memory(Memory::mib(100 + number)).hold(true);
+    // Submitting is measured against the peers. Here the quickest way will do, unless the user differs.
+    let jobs = all(client(if way == "SSH" { way } else { "REST" }).submit_all((0..count).map(spec)).await);
+    let ids: Vec<JobId> = jobs.iter().map(Into::into).collect();
+    let references: Vec<JobRef> = jobs
+        .iter()
+        .map(|job| serde_json::json!(job.reference()))
+        .map(|mut reference| {
+            reference["cluster"] = talker.reference().cluster().into();
+            serde_json::from_value(reference).unwrap()
+        })
+        .collect();
+    drop(jobs);
+
+    let jobs = all(timed(cells, first.attach_all(&references)).await);
+    timed(cells, first.refresh()).await.unwrap();
+    timed(cells, async { hpc(way, &["status"], &ids) }).await;
+    timed(cells, first.nodes()).await.unwrap();
+    timed(cells, async { hpc(way, &["gpus"], &[]) }).await;
+    timed(cells, talker.logs(Log::Stdout)).await.unwrap();
+    timed(cells, async { hpc(way, &["logs"], &[talker.id().clone()]) }).await;
+    timed(cells, talker.why()).await.unwrap();
+    timed(cells, async { hpc(way, &["why"], &[talker.id().clone()]) }).await;
+    all(timed(cells, first.cancel_all(&jobs)).await);
+    drop(jobs);
+    talker.remove_logs().await.unwrap();
+    // Accounting catches up, and the controller forgets these jobs.
+    while !first.list().await.unwrap().is_empty() {
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    }
+    let past = timed(cells, first.scheduler().history(&JobQuery::ids(&ids))).await.unwrap();
+    assert!(past.records.len() as u64 > count / 2);
+    cells.clone()
+}
+
+#[tokio::main]
+async fn main() {
+    println!(
+        "| Slurm {} | Jobs | attach | refresh | `hpc status` | nodes | `hpc gpus` | logs | `hpc logs` | why | `hpc why` | cancel | history |",
+        variable("SLURM_LAB_VERSION")
+    );
+    println!("{}|", "|---".repeat(13));
+    let ways = std::env::var("HPC_BENCH_WAYS").unwrap_or("CLI REST SSH".into());
+    for count in std::env::args().filter_map(|arg| arg.parse().ok()) {
+        for way in ways.split(' ') {
+            println!("| {way} | {count} | {} |", measure(way, count).await.join(" | "));
+        }
+    }
+}
