@@ -29,6 +29,19 @@ async fn post_all(name: &str, count: u64) {
     stream::iter(0..count).for_each_concurrent(8, post).await;
 }
 
+/// Of this process and its children, in steps of 10 ms.
+fn cpu_seconds() -> f64 {
+    let stat = std::fs::read_to_string("/proc/self/stat").unwrap();
+    stat.rsplit_once(") ")
+        .unwrap()
+        .1
+        .split(' ')
+        .skip(11)
+        .take(4)
+        .map(|ticks| ticks.parse::<f64>().unwrap() / 100.0)
+        .sum()
+}
+
 #[tokio::main]
 async fn main() {
     let [_, backend, name] = &std::env::args().collect::<Vec<_>>()[..] else {
@@ -44,7 +57,7 @@ async fn main() {
     let mut jobs = Vec::new();
     for line in std::io::stdin().lines() {
         let (line, mut figures) = (line.unwrap(), json!({}));
-        let start = Instant::now();
+        let (cpu, start) = (cpu_seconds(), Instant::now());
         match line.split(' ').collect::<Vec<_>>()[..] {
             ["distinct", count] if backend == "http" => post_all(name, count.parse().unwrap()).await,
             ["distinct", count] => {
@@ -83,6 +96,7 @@ async fn main() {
             _ => panic!("{line}"),
         }
         figures["wall_s"] = start.elapsed().as_secs_f64().into();
+        figures["cpu_s"] = (cpu_seconds() - cpu).into();
         figures["peak_rss_mb"] = common::memory("VmHWM").into();
         println!("{figures}");
     }

@@ -29,3 +29,12 @@ pub mod prelude {
 
     pub use crate::{Backend, Connect};
 }
+
+/// The manual's examples run as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/backends.md")]
+#[doc = include_str!("../docs/gpus.md")]
+#[doc = include_str!("../docs/guarantees.md")]
+#[doc = include_str!("../docs/testing.md")]
+mod manual {}

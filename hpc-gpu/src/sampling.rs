@@ -26,7 +26,8 @@ use crate::{Device, DeviceSource, Host, Usage};
 pub struct Sampler {
     host: Host,
     devices: Arc<[(Device, Arc<dyn DeviceSource>)]>,
-    ticks: Interval,
+    /// With no interval, samples do not wait for the timer's next millisecond.
+    ticks: Option<Interval>,
     summaries: Vec<Summary>,
 }
 
@@ -75,12 +76,19 @@ impl Sampler {
             utilisations: 0,
             last_power: None,
         };
-        Self { host, summaries: devices.iter().map(summary).collect(), devices: devices.into(), ticks }
+        Self {
+            host,
+            summaries: devices.iter().map(summary).collect(),
+            devices: devices.into(),
+            ticks: Some(ticks).filter(|_| !interval.is_zero()),
+        }
     }
 
     /// Waits for the next sample: an entry for each device, in the order of [`summary`](Self::summary).
     pub async fn next(&mut self) -> Result<Vec<Usage>> {
-        self.ticks.tick().await;
+        if let Some(ticks) = &mut self.ticks {
+            ticks.tick().await;
+        }
         let devices = self.devices.clone();
         let sample: Vec<Usage> = self
             .host

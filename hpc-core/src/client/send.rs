@@ -31,6 +31,8 @@ pub(super) struct Sending {
     /// Submissions that this process is seeing through.
     in_hand: Mutex<HashSet<Tag>>,
     let_go: Notify,
+    /// Jobs with no key that were accepted. Their intents are noted, so these can wait to be written together.
+    unnoted: Mutex<Vec<Entry>>,
     named_clusters: Mutex<BTreeSet<String>>,
     pub(super) latest_look: tokio::sync::Mutex<Option<Look>>,
 }
@@ -99,7 +101,11 @@ impl Client {
                 accepted.notes.splice(0..0, std::mem::take(&mut submission.notes));
                 let entry = Entry::accepted(tag, &accepted.id, &submission);
                 // If this cannot be noted, the intent is, and the job will be found by its tag.
-                if write(site, entry, has_keys).await {
+                if !has_keys {
+                    lock(&self.0.sending.unnoted).push(entry);
+                    self.note_accepted(site, 64).await;
+                    Ok(Sent::Accepted(accepted))
+                } else if write(site, entry, has_keys).await {
                     Ok(Sent::Accepted(accepted))
                 } else {
                     self.send_control(&Control::new(Action::Cancel, [accepted.id])).await;
@@ -117,6 +123,14 @@ impl Client {
             self.hunt_twins(&Sought { tag: tag.clone(), cluster: submission.clusters() }, kept).await;
         }
         sent
+    }
+
+    /// Writes the notes that are waiting, if there are at least this many.
+    pub(super) async fn note_accepted(&self, site: &Site, least: usize) {
+        let entries = Some(lock(&self.0.sending.unnoted))
+            .filter(|entries| entries.len() >= least)
+            .map(|mut entries| std::mem::take(&mut *entries));
+        site.journal.note(entries.unwrap_or_default()).await;
     }
 
     async fn send_until_settled(

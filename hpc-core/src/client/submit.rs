@@ -370,6 +370,7 @@ impl Batch<'_> {
         let outcomes: Vec<_> =
             stream::iter(sends).buffer_unordered(limits.concurrent_submits as usize).collect().await;
 
+        client.note_accepted(self.site, 1).await;
         let (mut again, mut quota, mut unsent) = (Vec::new(), None, Vec::new());
         let mut parcels: Vec<_> = parcels.into_iter().map(Some).collect();
         for (parcel, outcome) in

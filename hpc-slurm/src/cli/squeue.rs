@@ -7,6 +7,8 @@ use crate::{gres, ids, values};
 
 /// squeue compares each job with each id, so past this many it is quicker to list all and choose here.
 const MOST_NAMED: usize = 300;
+/// In a federation, the top six bits of an id name its cluster.
+const FIRST_FEDERATED_ID: u64 = 1 << 26;
 
 const FIELDS: [&str; 20] = [
     "JobArrayID",
@@ -60,6 +62,13 @@ impl Slurm {
                 }
                 listing => return listing,
             }
+        }
+        if let [id] = ids
+            && id.number() < FIRST_FEDERATED_ID
+            && cluster.is_none()
+        {
+            // This spares the controller a question about its federation.
+            return self.squeue(query, cluster, [vec!["--local".into()], named(&numbers)].concat()).await;
         }
         if numbers.len() == 1 || !query.own {
             return self.squeue(query, cluster, named(&numbers)).await;

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use super::{SlurmRest, native};
 use crate::{
     lower::{self, Lowered, MemoryScope},
-    wire::{Envelope, Number, Text},
+    wire::{Number, Problem, Text},
 };
 
 /// A job's description in one version's spelling.
@@ -217,6 +217,7 @@ pub(super) fn describe(submission: &Submission, version: u8, with_values: bool) 
 struct Submitted {
     job_id: Number,
     job_submit_user_msg: Text,
+    warnings: Vec<Problem>,
 }
 
 impl SlurmRest {
@@ -245,8 +246,10 @@ impl SlurmRest {
                 .filter(|_| error.kind() == ErrorKind::Rejected)
                 .unwrap_or_else(|| error.with_reply(&words)));
         };
-        let Envelope { warnings, .. } = reply.envelope().unwrap_or_default();
-        if let Some(ignored) = warnings.iter().find(|warning| warning.description.contains("Ignoring")) {
+
+        if let Some(ignored) =
+            submitted.warnings.iter().find(|warning| warning.description.contains("Ignoring"))
+        {
             // The server has queued less than was asked for, which may be a job with no GPU.
             let cancelled = self
                 .call(Method::DELETE, &format!("job/{number}"), None)

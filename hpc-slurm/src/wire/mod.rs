@@ -23,7 +23,6 @@ pub(crate) struct Reply<J> {
 pub(crate) struct Envelope {
     pub(crate) meta: Meta,
     pub(crate) errors: Vec<Problem>,
-    pub(crate) warnings: Vec<Problem>,
 }
 
 #[derive(Default, Deserialize)]

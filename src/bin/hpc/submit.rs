@@ -19,7 +19,7 @@ pub(crate) async fn submit(cluster: &Connection, args: SubmitArgs, out: Output) 
         None => String::new(),
     };
     let commands: Vec<(usize, &str)> = (1..)
-        .zip(list.lines().map(str::trim_start))
+        .zip(list.lines().map(str::trim))
         .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
         .collect();
     if let Some((number, _)) =
