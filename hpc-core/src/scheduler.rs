@@ -68,6 +68,8 @@ pub struct Capabilities {
     pub message_timeout: Duration,
     /// Runs commands where the cluster's files are. `None` where this host has them.
     pub remote: Option<Arc<dyn CommandRunner>>,
+    /// Whether jobs are sure to see the files that the client does, here or through `remote`.
+    pub shares_files: bool,
     /// Tells of each change, for a scheduler in this process. Such a one is polled with no load budget.
     pub changes: Option<tokio::sync::watch::Receiver<()>>,
 }
@@ -84,6 +86,7 @@ impl Capabilities {
             keeps_ended_jobs: Duration::ZERO,
             message_timeout: Duration::from_secs(10),
             remote: None,
+            shares_files: true,
             changes: None,
         }
     }

@@ -187,3 +187,34 @@ async fn a_program_that_ends_before_its_wrapper_is_told_leaves_no_receipt_of_suc
         .unwrap();
     assert!(!job.wait().await.unwrap().is_success());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_shares_its_patience() {
+    for gpus in [None, Some(GpuRequest::new(1))] {
+        let (cluster, start) = (FakeCluster::new(), Instant::now());
+        cluster.inject(Fault::Outage(600 * MINUTE));
+        let specs = (0..500).map(|number| {
+            gpus.clone().into_iter().fold(JobSpec::new(format!("program{number}")), JobSpec::gpus)
+        });
+        let results = Client::new(cluster).submit_all(specs).await;
+        assert!(results.iter().all(|result| {
+            result.as_ref().is_err_and(|error| error.is_temporary() && !error.may_have_applied())
+        }));
+        assert!(start.elapsed() < 7 * MINUTE);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quota_of_0_is_not_waited_for_without_end() {
+    let error = Client::new(FakeCluster::new().quota(0)).submit(JobSpec::new("work")).await.unwrap_err();
+    assert!(error.kind() == ErrorKind::QuotaFull && error.hint().unwrap().contains("account"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_history_cannot_rule_out_is_not_sent_again() {
+    let cluster = FakeCluster::new().without_comments().keeps_ended_jobs(Duration::ZERO);
+    cluster.on("work", [Run::completes(Duration::from_secs(1))]);
+    cluster.inject(Fault::AcceptedThenTimedOut);
+    assert!(Client::new(cluster.clone()).submit(JobSpec::new("work")).await.unwrap_err().may_have_applied());
+    assert_eq!(cluster.all_jobs().len(), 1);
+}

@@ -90,7 +90,9 @@ pub(crate) fn lower(submission: &Submission) -> Result<Lowered> {
             .filter(|entry| !entry.eq_ignore_ascii_case("none"))
             .map(Into::into),
     );
-    let features = spec.features.iter().map(|group| group.join("|")).chain(merged("--constraint"));
+    // Slurm reads from left to right, so an OR in the caller's text must not come after ours.
+    let features =
+        merged("--constraint").into_iter().chain(spec.features.iter().map(|group| group.join("|")));
     let exclude = list(spec.excluded_nodes.iter().cloned().chain(merged("--exclude")).collect(), ",");
     let dependency = list(dependencies(spec)?.into_iter().chain(merged("--dependency")).collect(), ",");
 

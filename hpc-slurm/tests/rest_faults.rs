@@ -52,7 +52,7 @@ async fn each_fault_has_its_own_error_and_changes_no_state() {
     let faults = [
         (refused_token(), ErrorKind::Auth, "credentials"),
         (ResponseTemplate::new(401).set_body_string("Authentication failure"), ErrorKind::Auth, "credentials"),
-        (ResponseTemplate::new(502).set_body_string("<html>Bad Gateway for mock-token</html>"), ErrorKind::Protocol, "web page"),
+        (ResponseTemplate::new(502).set_body_string("<html>Bad Gateway for mock-token</html>"), ErrorKind::Unavailable, "web page"),
         (ResponseTemplate::new(200).set_body_string("<html>Sign in</html>"), ErrorKind::Protocol, "web page"),
         (ResponseTemplate::new(200).set_body_string(r#"{"jobs": [{"job_id": 1, "job_st"#), ErrorKind::Protocol, "incomplete"),
         (ResponseTemplate::new(200).set_body_string("{}"), ErrorKind::Protocol, "unknown shape"),

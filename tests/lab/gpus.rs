@@ -118,3 +118,16 @@ fn four_causes_of_no_gpu_are_told_apart() {
     lab.out("scontrol delete PartitionName=gpu");
     assert_eq!(cause("no_gpu 1"), "cause: Some(NoneConfigured)");
 }
+
+#[tokio::test]
+#[ignore = "needs slurm-lab"]
+async fn native_features_never_weaken_a_request() {
+    let lab = Lab::up("--no-accounting");
+    let spec = lab.shell("true").gpus(GpuRequest::new(1).vendor(GpuVendor::Nvidia).memory(Memory::gib(40)));
+    for client in lab.clients() {
+        for option in ["--prefer=t4", "--constraint=(nvidia&a100)|t4"] {
+            let job = client.submit(spec.clone().native(Native::slurm(option))).await.unwrap();
+            assert_ne!(job.wait().await.unwrap().record().nodes, ["mps"], "{option}");
+        }
+    }
+}

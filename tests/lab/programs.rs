@@ -83,3 +83,13 @@ fn the_manuals_commands_run() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs slurm-lab"]
+fn a_key_is_the_same_by_commands_and_by_rest() {
+    let lab = Lab::up("--no-accounting");
+    assert_eq!(
+        lab.out("hpc submit --key k -- true"),
+        lab.out(&format!("{BY_REST} hpc submit --key k -- true"))
+    );
+}

@@ -86,6 +86,9 @@ impl Client {
                 return true;
             }
             let tasks = match &noted.array {
+                Some(array) if id.index().is_some() => {
+                    Vec::from_iter(id.index().filter(|index| array.contains(*index)).map(|_| id.clone()))
+                }
                 Some(array) => array.indices().into_iter().map(|index| whole.task(index)).collect(),
                 None if on_record.is_some() => return true,
                 None => vec![if noted.tag.is_some() { whole.clone() } else { id.clone() }],

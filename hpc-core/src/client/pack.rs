@@ -144,11 +144,16 @@ impl<'a> Common<'a> {
 
 /// Splits items into runs of at most `limit` whose scripts stay small, and gives their lengths.
 pub(super) fn split(template: &Submission, items: &[&Item], limit: usize) -> Vec<usize> {
-    let Some(common) = Common::of(items.iter().copied()).filter(|_| {
+    // A native pattern means another file in an array, and logs that differ are opened by the script.
+    let is_about_logs = |option: &Native, common: &Common<'_>| {
+        option.stream().is_some() || (option.name.starts_with("--open") && !common.has_same_logs)
+    };
+    let can_pack = |common: &Common<'_>| {
         limit > 1
             && template.spec.array.is_none()
-            && template.native().iter().all(|option| option.stream().is_none())
-    }) else {
+            && !template.native().iter().any(|option| is_about_logs(option, common))
+    };
+    let Some(common) = Common::of(items.iter().copied()).filter(can_pack) else {
         return vec![1; items.len()];
     };
     let (crate::Program::Command(text) | crate::Program::Script(text)) = &template.spec.program;

@@ -127,6 +127,6 @@ impl Client {
     }
 }
 
-fn is_an_outage(error: &Error) -> bool {
+pub(super) fn is_an_outage(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout)
 }

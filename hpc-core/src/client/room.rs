@@ -5,13 +5,12 @@ use std::collections::HashSet;
 use tokio::time::Instant;
 
 use super::Client;
-use crate::{Error, ErrorKind, JobSpec, Result, Submission};
+use crate::{Error, ErrorKind, Result, Submission};
 
 #[derive(Default)]
 pub(super) struct Room {
-    /// Requests that the site has taken in this batch, so that no limit on each job is against them.
-    taken: HashSet<JobSpec>,
-    has_refusals: bool,
+    /// Templates that the site has taken in this batch, so that no limit on each job is against them.
+    taken: HashSet<usize>,
     in_doubt_since: Option<Instant>,
 }
 
@@ -23,36 +22,39 @@ impl Client {
 }
 
 impl Room {
-    pub(super) fn was_found_for(&mut self, template: &Submission) {
+    pub(super) fn was_found_for(&mut self, kind: usize) {
         self.in_doubt_since = None;
-        if self.has_refusals && !self.taken.contains(&template.spec) {
-            self.taken.insert(template.spec.clone());
-        }
+        self.taken.insert(kind);
     }
 
     /// `specs` is how many were packed together. The error is the one to give up with.
     pub(super) async fn may_come(
         &mut self,
         client: &Client,
-        template: &Submission,
+        (kind, template): (usize, &Submission),
         specs: usize,
         refusal: &Error,
     ) -> Result<()> {
-        self.has_refusals = true;
-        if specs > 1 || self.taken.contains(&template.spec) {
+        if specs > 1 || self.taken.contains(&kind) {
             return Ok(());
         }
+        let is_overdue = self.in_doubt_since.get_or_insert_with(Instant::now).elapsed()
+            >= client.profile().limits.patience;
+        let has_own_jobs = !client.0.watched.is_empty();
         if refusal.kind() == ErrorKind::Policy {
-            let waited = self.in_doubt_since.get_or_insert_with(Instant::now).elapsed();
-            let may_be_ours = !client.0.watched.is_empty() && waited < client.profile().limits.patience;
-            return if may_be_ours { Ok(()) } else { Err(refusal.clone()) };
+            return if has_own_jobs && !is_overdue { Ok(()) } else { Err(refusal.clone()) };
         }
-        match template.spec.array.is_some()
-            && client.list().await.is_ok_and(|jobs| jobs.iter().all(|job| job.state.is_final()))
+        // Others in the account may be using the quota up, or it may be 0.
+        let is_array = template.spec.array.is_some();
+        let is_in_doubt = !has_own_jobs && (is_array || is_overdue);
+        match is_in_doubt && client.list().await.is_ok_and(|jobs| jobs.iter().all(|job| job.state.is_final()))
         {
-            true => Err(refusal
+            true if is_array => Err(refusal
                 .clone()
                 .with_hint("the array alone is over the quota: use `submit_all`, which splits")),
+            true => Err(refusal
+                .clone()
+                .with_hint("none of your jobs is queued, so check the limits of the account")),
             false => Ok(()),
         }
     }

@@ -22,7 +22,8 @@ use super::{
     twins::{Look, Sought},
 };
 use crate::{
-    Accepted, Action, Control, Error, ErrorKind, Result, Submission, Tag, lock, state::journal::Entry,
+    Accepted, Action, Control, Error, ErrorKind, Result, Submission, Tag, lock,
+    state::journal::{Claim, Entry},
 };
 
 #[derive(Default)]
@@ -174,7 +175,8 @@ impl Client {
     }
 
     /// Finds out what became of a keyed submission whose outcome was never noted, and notes it.
-    pub(super) async fn settle_intent(&self, site: &Site, sought: &Sought, at: SystemTime) -> Result<()> {
+    pub(super) async fn settle_intent(&self, site: &Site, claim: &Claim) -> Result<()> {
+        let (sought, at) = (&Sought { tag: claim.tag.clone(), cluster: claim.cluster.clone() }, claim.at);
         let (sending, tag) = (&self.0.sending, &sought.tag);
         let let_go = pin!(sending.let_go.notified());
         if lock(&sending.in_hand).contains(tag) {
@@ -190,9 +192,13 @@ impl Client {
             .await
             .map_err(|cause| unsettled(&earlier, &cause, tag))?;
         let entry = match &found {
-            Some(id) => {
-                Entry::Accepted { tag: tag.clone(), at, id: id.clone(), array: None, streams: Vec::new() }
-            }
+            Some(id) => Entry::Accepted {
+                tag: tag.clone(),
+                at,
+                id: id.clone(),
+                array: claim.array.clone(),
+                streams: Vec::new(),
+            },
             None => Entry::Void { tag: tag.clone() },
         };
         if site.journal.write(vec![entry], true).await? && found.is_none() {

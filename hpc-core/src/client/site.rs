@@ -8,6 +8,7 @@ use super::{Client, calls::briefly};
 use crate::{
     Capabilities, Error, Family, JobSpec, Result, Submission, Tag,
     files::Files,
+    runner::{Command, CommandRunner, LocalRunner, Output},
     state::{self, journal::Journal, receipt::Receipts},
 };
 
@@ -71,7 +72,8 @@ impl Client {
         let capabilities = briefly(|| self.0.calls.capabilities()).await?;
         let files = Files(capabilities.remote.clone());
 
-        const HOMES: &str = r#"printf '%s\0%s' "$HOME" "${XDG_STATE_HOME:-$HOME/.local/state}/hpc""#;
+        const HOMES: &str =
+            r#"printf '%s\0' "$HOME" "${XDG_STATE_HOME:-$HOME/.local/state}/hpc" "$(id -un)""#;
         let homes = briefly(|| files.remote(HOMES, &[], String::new())).await?.unwrap_or_default();
         let mut homes = homes
             .split(|byte| *byte == 0)
@@ -91,8 +93,10 @@ impl Client {
         let receipts = receipts.filter(|folder| {
             profile.receipts && profile.keeps_state && folder.is_absolute() && folder.to_str().is_some()
         });
-        let user =
-            capabilities.user.clone().unwrap_or_else(|| rustix::process::geteuid().as_raw().to_string());
+        let user = match capabilities.user.clone().or(homes.next().map(|name| name.display().to_string())) {
+            Some(user) => user,
+            None => local_user(capabilities.family).await,
+        };
         Ok(Site {
             cluster: capabilities.cluster.as_str().into(),
             journal: Journal::new(state.as_deref(), &capabilities.cluster, &user),
@@ -116,4 +120,14 @@ impl Client {
         let receipts = site.receipts.as_ref().filter(|_| site.takes_receipts.get() != Some(&false));
         submission.receipt = receipts.map(|receipts| receipts.prefix(tag));
     }
+}
+
+/// By name, as a token gives it, so that keys are the same however the cluster is reached.
+async fn local_user(family: Family) -> String {
+    let id = match family {
+        Family::Slurm | Family::Lsf => LocalRunner.run(&Command::new("id", ["-un"])).await.ok(),
+        Family::Local | Family::Other => None,
+    };
+    id.filter(Output::is_success)
+        .map_or_else(|| rustix::process::geteuid().as_raw().to_string(), |id| id.text().trim().to_owned())
 }

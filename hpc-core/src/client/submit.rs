@@ -7,7 +7,7 @@ use std::{
     collections::{BTreeMap, HashSet, VecDeque},
     pin::pin,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
     time::SystemTime,
@@ -22,14 +22,14 @@ use tokio::{
 use super::{
     Client, Event, Job,
     pack::{self, Item, Templates},
+    prepare::is_an_outage,
     room::Room,
     send::Sent,
     site::Site,
-    twins::Sought,
     watch::{Origin, Watch},
 };
 use crate::{
-    Accepted, Error, ErrorKind, JobSpec, JobState, Result, Streams, Submission, Tag,
+    Accepted, Array, Error, ErrorKind, JobSpec, JobState, Result, Streams, Submission, Tag,
     state::journal::{Claim, Entry, Key},
 };
 
@@ -45,6 +45,8 @@ struct Batch<'a> {
     /// Under a full quota, how many jobs the next round tries.
     window: Option<usize>,
     room: Room,
+    /// Set once the scheduler has been away for longer than the patience, which the whole batch shares.
+    outage: OnceLock<Error>,
     /// Closed when the caller has gone.
     caller: watch::Receiver<()>,
 }
@@ -53,6 +55,8 @@ struct Batch<'a> {
 struct Parcel {
     tag: Tag,
     template: Arc<Submission>,
+    /// Which of the batch's templates that is.
+    kind: usize,
     places: Vec<usize>,
 }
 
@@ -93,6 +97,7 @@ impl Client {
                 packs,
                 window: None,
                 room: Room::default(),
+                outage: OnceLock::new(),
                 caller,
             }
             .run()
@@ -119,6 +124,11 @@ impl Batch<'_> {
         let mut at_the_door = None;
         let mut pause = client.profile().limits.poll_interval / 10;
         while !self.open.is_empty() && self.caller.has_changed().is_ok() {
+            if let Some(outage) = self.outage.get().cloned() {
+                let places = Vec::from(std::mem::take(&mut self.open));
+                self.fail(&places, &outage);
+                break;
+            }
             let room = pin!(client.0.throttle.room.notified());
             let Some((refusal, size)) = self.round().await else {
                 self.window = self.window.map(|window| window.saturating_mul(2));
@@ -155,6 +165,13 @@ impl Batch<'_> {
 
     fn fail(&mut self, places: &[usize], error: &Error) {
         places.iter().for_each(|place| self.finish(*place, Err(error.clone())));
+    }
+
+    fn note_outage(&self, error: &Error) {
+        if is_an_outage(error) {
+            let unsent = Error::new(ErrorKind::Unavailable, "the scheduler is away, so this was not sent");
+            let _ = self.outage.set(unsent.with_reply(error.cause_text()).with_hint("submit it again later"));
+        }
     }
 
     fn put_back(&mut self, mut places: Vec<usize>) {
@@ -218,7 +235,7 @@ impl Batch<'_> {
             .collect();
         let claims = self.site.journal.claims(keyed.iter().map(|(_, key)| key.clone()).collect()).await?;
         let (mut later, mut known, mut first_uses) = (Vec::new(), Vec::new(), HashSet::new());
-        let mut unsettled = BTreeMap::<Tag, (Sought, SystemTime, Vec<usize>)>::new();
+        let mut unsettled = BTreeMap::<Tag, (Claim, Vec<usize>)>::new();
         let mut origin = None;
         for ((place, key), claim) in keyed.into_iter().zip(claims) {
             let digest = self.item(place).and_then(|item| item.key.as_ref()).map(|key| key.1);
@@ -233,11 +250,9 @@ impl Batch<'_> {
                         Err(error.with_field("key").with_hint("give each different job its own key")),
                     );
                 }
-                Some(Claim { id: None, tag, at, cluster, .. }) => unsettled
-                    .entry(tag.clone())
-                    .or_insert((Sought { tag, cluster }, at, Vec::new()))
-                    .2
-                    .push(place),
+                Some(claim @ Claim { id: None, .. }) => {
+                    unsettled.entry(claim.tag.clone()).or_insert((claim, Vec::new())).1.push(place)
+                }
                 Some(claim) => known.push((place, self.known_job(place, claim, &mut origin))),
             }
         }
@@ -246,7 +261,7 @@ impl Batch<'_> {
 
         let (client, site) = (self.client, self.site);
         let settled = futures_util::future::join_all(
-            unsettled.values().map(|(sought, at, _)| client.settle_intent(site, sought, *at)),
+            unsettled.values().map(|(claim, _)| client.settle_intent(site, claim)),
         )
         .await;
         for ((.., waiting), result) in unsettled.into_values().zip(settled) {
@@ -296,13 +311,18 @@ impl Batch<'_> {
         let limit = if self.packs { client.array_limit(self.site) } else { 1 };
 
         let mut parcels = Vec::new();
-        for (template, places) in groups {
-            let spec = self.templates.get(template);
-            let prepared = match antecedents.still_open(&spec.dependencies) {
+        for (kind, places) in groups {
+            let spec = self.templates.get(kind);
+            let prepared = match self
+                .outage
+                .get()
+                .cloned()
+                .map_or_else(|| antecedents.still_open(&spec.dependencies), Err)
+            {
                 Ok(dependencies) => {
                     let mut spec = spec.clone();
                     spec.dependencies = dependencies;
-                    client.prepare(spec).await
+                    client.prepare(spec).await.inspect_err(|error| self.note_outage(error))
                 }
                 Err(error) => Err(error),
             };
@@ -320,6 +340,7 @@ impl Batch<'_> {
                 parcels.push(Parcel {
                     tag,
                     template: template.clone(),
+                    kind,
                     places: places.by_ref().take(length).collect(),
                 });
             }
@@ -343,6 +364,12 @@ impl Batch<'_> {
             at: SystemTime::now(),
             cluster: parcel.template.clusters(),
             packed: parcel.places.len() > 1,
+            array: parcel
+                .template
+                .spec
+                .array
+                .clone()
+                .or(Some(parcel.places.len() as u32).filter(|tasks| *tasks > 1).map(Array::new)),
             keys: self.keys(parcel),
         };
         self.site
@@ -378,18 +405,20 @@ impl Batch<'_> {
         {
             let size = parcel.places.len();
             match outcome {
-                Ok((Sent::Accepted(accepted), streams)) => self.deliver(&parcel, accepted, streams, slots),
-                Ok((Sent::Withheld, _)) => {
+                Ok((Sent::Accepted(accepted), streams, at)) => {
+                    self.deliver(&parcel, (accepted, at), streams, slots)
+                }
+                Ok((Sent::Withheld, ..)) => {
                     unsent.push(parcel.tag);
                     again.extend(parcel.places);
                 }
-                Ok((Sent::Overtaken, _)) => again.extend(parcel.places),
+                Ok((Sent::Overtaken, ..)) => again.extend(parcel.places),
                 Err(error) if error.kind() == ErrorKind::ArrayTooLarge && size > 1 => {
                     client.0.throttle.array_was_too_large(size);
                     again.extend(parcel.places);
                 }
                 Err(error) if client.may_be_full(&error) => {
-                    match self.room.may_come(client, &parcel.template, size, &error).await {
+                    match self.room.may_come(client, (parcel.kind, &parcel.template), size, &error).await {
                         Ok(()) => {
                             quota = Some((error, size));
                             again.extend(parcel.places);
@@ -400,6 +429,9 @@ impl Batch<'_> {
                 Err(error) => self.fail(&parcel.places, &error),
             }
         }
+        if !unsent.is_empty() {
+            self.window = Some(limits.concurrent_submits as usize);
+        }
         let void = unsent.into_iter().map(|tag| Entry::Void { tag }).collect();
         let has_keys = again.iter().any(|place| self.item(*place).is_some_and(|item| item.key.is_some()));
         let _ = self.site.journal.write(void, has_keys).await;
@@ -407,10 +439,18 @@ impl Batch<'_> {
         quota
     }
 
-    async fn send_one(&self, parcel: &Parcel, is_full: &AtomicBool) -> Result<(Sent, Vec<Arc<Streams>>)> {
-        let is_wanted = || !is_full.load(Ordering::Relaxed) && self.caller.has_changed().is_ok();
+    async fn send_one(
+        &self,
+        parcel: &Parcel,
+        is_full: &AtomicBool,
+    ) -> Result<(Sent, Vec<Arc<Streams>>, SystemTime)> {
+        let is_wanted = || {
+            !is_full.load(Ordering::Relaxed)
+                && self.outage.get().is_none()
+                && self.caller.has_changed().is_ok()
+        };
         if !is_wanted() {
-            return Ok((Sent::Withheld, Vec::new()));
+            return Ok((Sent::Withheld, Vec::new(), SystemTime::now()));
         }
         let items: Vec<&Item> = parcel.places.iter().filter_map(|place| self.item(*place)).collect();
         let (mut submission, streams) = pack::build(&parcel.template, self.site.capabilities.family, &items)?;
@@ -419,14 +459,15 @@ impl Batch<'_> {
         let sent =
             self.client.send(self.site, submission, &parcel.tag, self.has_keys(parcel), &is_wanted).await;
         is_full.fetch_or(sent.as_ref().is_err_and(|error| self.client.may_be_full(error)), Ordering::Relaxed);
-        Ok((sent?, streams))
+        Ok((sent.inspect_err(|error| self.note_outage(error))?, streams, SystemTime::now()))
     }
 
     /// Fails a parcel, and the specs still to be sent that ask for the same.
     fn fail_all_like(&mut self, parcel: &Parcel, error: &Error) {
-        let template = |place: &usize| self.item(*place).map(|item| item.template);
-        let (alike, others): (Vec<usize>, Vec<usize>) =
-            self.open.iter().partition(|place| template(place) == parcel.places.first().and_then(template));
+        let (alike, others): (Vec<usize>, Vec<usize>) = self
+            .open
+            .iter()
+            .partition(|place| self.item(**place).is_some_and(|item| item.template == parcel.kind));
         self.open = others.into();
         self.fail(&[&parcel.places[..], &alike].concat(), error);
     }
@@ -434,16 +475,16 @@ impl Batch<'_> {
     fn deliver(
         &mut self,
         parcel: &Parcel,
-        accepted: Accepted,
+        (accepted, at): (Accepted, SystemTime),
         streams: Vec<Arc<Streams>>,
         slots: &mut Option<OwnedSemaphorePermit>,
     ) {
-        self.room.was_found_for(&parcel.template);
+        self.room.was_found_for(parcel.kind);
         let (id, spec) = (accepted.id, &parcel.template.spec);
         let origin = Arc::new(Origin {
             cluster: self.site.cluster.clone(),
             tag: Some(parcel.tag.clone()),
-            submitted: Some(SystemTime::now()),
+            submitted: Some(at),
             is_first_hand: true,
             notes: accepted.notes,
         });

@@ -1,7 +1,7 @@
 //! Looking for a submission by its tag, after its reply was lost.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -17,8 +17,22 @@ use crate::{
 pub(super) struct Look {
     tick: u64,
     cluster: Option<String>,
-    jobs: Result<Arc<HashMap<Tag, BTreeSet<JobId>>>>,
+    jobs: Result<Arc<Live>>,
 }
+
+struct Live {
+    by_tag: HashMap<Tag, BTreeSet<JobId>>,
+    all: HashSet<JobId>,
+}
+
+impl Live {
+    fn with(&self, tag: &Tag) -> BTreeSet<JobId> {
+        self.by_tag.get(tag).cloned().unwrap_or_default()
+    }
+}
+
+/// Slurm keeps an ended job this long unless a site says otherwise.
+const USUALLY_KEPT: Duration = Duration::from_secs(300);
 
 /// A submission to look for.
 #[derive(Clone)]
@@ -55,7 +69,7 @@ fn by_tag(records: &[JobRecord]) -> HashMap<Tag, BTreeSet<JobId>> {
 }
 
 impl Client {
-    async fn live_with_tag(&self, sought: &Sought) -> Result<BTreeSet<JobId>> {
+    async fn live(&self, sought: &Sought) -> Result<Arc<Live>> {
         let asked = self.0.watched.tick();
         let mut latest = self.0.sending.latest_look.lock().await;
         let look = match latest.take().filter(|look| look.tick > asked && look.cluster == sought.cluster) {
@@ -67,13 +81,16 @@ impl Client {
                         Some(row) => {
                             Err(Error::protocol("a row of the scheduler's reply cannot be read", row))
                         }
-                        None => Ok(Arc::new(by_tag(&listing.records))),
+                        None => Ok(Arc::new(Live {
+                            by_tag: by_tag(&listing.records),
+                            all: listing.states().map(|(id, _)| id.whole()).collect(),
+                        })),
                     }
                 });
                 Look { tick, cluster: sought.cluster.clone(), jobs }
             }
         };
-        Ok(latest.insert(look).jobs.clone()?.get(&sought.tag).cloned().unwrap_or_default())
+        latest.insert(look).jobs.clone()
     }
 
     pub(super) async fn look_for(
@@ -83,7 +100,8 @@ impl Client {
         since: SystemTime,
         may_be_purged: bool,
     ) -> Result<Sighting> {
-        let mut ids = self.live_with_tag(sought).await?;
+        let live = self.live(sought).await?;
+        let mut ids = live.with(&sought.tag);
         if !ids.is_empty() || !may_be_purged {
             return Ok(Sighting { ids, covers_the_past: false });
         }
@@ -97,13 +115,20 @@ impl Client {
         if let Some(cluster) = sought.cluster.as_deref().filter(|names| !names.contains(',')) {
             ids = ids.into_iter().map(|id| id.on_cluster(cluster)).collect();
         }
-        let mut covers_the_past = site.receipts.is_some();
+        let is_recent = since.elapsed().unwrap_or_default() < USUALLY_KEPT;
+        let mut covers_the_past = site.receipts.is_some() && (site.capabilities.shares_files || is_recent);
         if ids.is_empty() {
             // The scheduler's clock may be behind ours.
             let query = sought.query().since(since - Duration::from_secs(600));
             if let Some(history) = self.0.calls.history(&query).await? {
                 ids = by_tag(&history.records).remove(&sought.tag).unwrap_or_default();
-                covers_the_past = true;
+                // Accounting keeps comments only if the site asks it to, and then any job of that time may be ours.
+                let may_be_it = |record: &JobRecord| {
+                    !live.all.contains(&record.id.whole())
+                        && record.submitted >= since.checked_sub(Duration::from_secs(60))
+                };
+                covers_the_past |= history.records.iter().any(|record| Tag::of(record).is_some())
+                    || !history.records.iter().any(may_be_it);
             }
         }
         Ok(Sighting { ids, covers_the_past })
@@ -144,7 +169,7 @@ impl Client {
             match first_needed_history.replace(may_be_purged()) {
                 Some(needed) if needed || !may_be_purged() => {
                     let cause =
-                        "it could have run and been purged, and there is no accounting or receipt to tell";
+                        "it could have run and been purged, and neither accounting nor a receipt can tell";
                     return if sighting.covers_the_past {
                         Ok(None)
                     } else {
@@ -178,7 +203,7 @@ impl Client {
     }
 
     async fn cancel_twins(&self, sought: &Sought, kept: Option<&JobId>) -> Result<()> {
-        let twins = self.live_with_tag(sought).await?.into_iter().filter(|id| Some(id) != kept);
+        let twins = self.live(sought).await?.with(&sought.tag).into_iter().filter(|id| Some(id) != kept);
         let request = Control::new(Action::Cancel, twins);
         request.ids.iter().for_each(|id| tracing::warn!(%id, tag = %sought.tag, "cancelling a job that arrived after it was sent again"));
         self.send_control(&request).await.into_iter().collect()

@@ -209,6 +209,7 @@ impl<'a> Chooser<'a> {
             && !self.is_lsf()
             && self.family != Family::Local;
         let any_feature = (!self.wish.request.is_for_any_gpu()
+            && !self.spec.prefers_features()
             && (is_open_ended || !outcome.wrong.is_empty()))
         .then(|| cover(outcome))
         .flatten();

@@ -36,7 +36,7 @@ impl Submission {
         inventory: Option<&Inventory>,
     ) -> Result<Self> {
         let mut submission = Self::new(spec, family)?;
-        let request = submission.spec.gpus.clone();
+        let (request, own_features) = (submission.spec.gpus.clone(), submission.spec.features.len());
         if request.is_some() {
             let queue = profile.gpus.queue.clone().filter(|_| submission.spec.queue.is_none());
             submission.spell(&Spelling { queue, ..profile.gpus.always() }, family)?;
@@ -52,6 +52,10 @@ impl Submission {
             None => {}
         }
         let spec = &mut submission.spec;
+        if spec.features.len() > own_features && spec.prefers_features() {
+            return Err(Error::invalid("native", "--prefer would replace the features that select the GPU")
+                .with_hint("leave it out"));
+        }
         spec.queue = spec.queue.take().or_else(|| profile.queue.clone());
         spec.account = spec.account.take().or_else(|| profile.account.clone());
         if let Some(inventory) = submission.usable(inventory).filter(|_| profile.preflight) {

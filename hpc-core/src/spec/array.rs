@@ -67,6 +67,12 @@ impl Array {
         indices
     }
 
+    pub(crate) fn contains(&self, index: u32) -> bool {
+        self.runs.iter().any(|run| {
+            (run.first..=run.last).contains(&index) && (index - run.first).is_multiple_of(run.step)
+        })
+    }
+
     /// The indices as a scheduler takes them, each raised by `offset`, without the throttle.
     pub fn ranges(&self, offset: u32) -> String {
         let runs = self.runs.iter().map(|run| {

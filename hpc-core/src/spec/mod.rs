@@ -325,6 +325,11 @@ impl JobSpec {
         self
     }
 
+    /// Slurm tries `--prefer` in place of the features, so they guard nothing.
+    pub(crate) fn prefers_features(&self) -> bool {
+        self.native.iter().any(|option| option.name.starts_with("--pre"))
+    }
+
     /// The name that the scheduler shows: the one that was set, or else the program's.
     pub fn display_name(&self) -> &str {
         let is_plain = |name: &&str| {

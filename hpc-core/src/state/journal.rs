@@ -30,6 +30,7 @@ pub(crate) enum Entry {
         at: SystemTime,
         cluster: Option<String>,
         packed: bool,
+        array: Option<Array>,
         keys: Vec<Key>,
     },
     /// The streams are those of each task of a packed array, or the one set that all tasks share.
@@ -85,6 +86,7 @@ pub(crate) struct Claim {
     pub(crate) index: Option<u32>,
     pub(crate) at: SystemTime,
     pub(crate) cluster: Option<String>,
+    pub(crate) array: Option<Array>,
     pub(crate) id: Option<JobId>,
 }
 
@@ -92,19 +94,34 @@ pub(crate) struct Claim {
 struct Index {
     read: HashMap<PathBuf, u64>,
     keys: HashMap<String, (Tag, Uuid, Option<u32>)>,
-    sent: HashMap<Tag, (SystemTime, Option<JobId>, Option<String>)>,
+    sent: HashMap<Tag, Sent>,
+}
+
+#[derive(Clone)]
+struct Sent {
+    at: SystemTime,
+    id: Option<JobId>,
+    cluster: Option<String>,
+    array: Option<Array>,
+}
+
+/// Where each submission's logs are, read only once someone asks.
+#[derive(Default)]
+struct Logs {
+    read: HashMap<PathBuf, u64>,
+    streams: HashMap<Tag, Vec<Arc<Streams>>>,
 }
 
 impl Index {
     fn apply(&mut self, entry: Entry) {
         match entry {
-            Entry::Intent { tag, at, cluster, packed, keys } if !keys.is_empty() => {
+            Entry::Intent { tag, at, cluster, packed, array, keys } if !keys.is_empty() => {
                 let claim = |key: Key| (key.name, (tag.clone(), key.digest, packed.then_some(key.index)));
                 self.keys.extend(keys.into_iter().map(claim));
-                self.sent.insert(tag, (at, None, cluster));
+                self.sent.insert(tag, Sent { at, id: None, cluster, array });
             }
             Entry::Accepted { tag, at, id, .. } => {
-                _ = self.sent.entry(tag).and_modify(|sent| *sent = (at, Some(id), None))
+                _ = self.sent.entry(tag).and_modify(|sent| (sent.at, sent.id) = (at, Some(id)))
             }
             Entry::Void { tag } => _ = self.sent.remove(&tag),
             _ => {}
@@ -113,8 +130,8 @@ impl Index {
 
     fn claim(&self, key: &str) -> Option<Claim> {
         let (tag, digest, index) = self.keys.get(key)?.clone();
-        let (at, id, cluster) = self.sent.get(&tag)?.clone();
-        Some(Claim { digest, tag, index, at, cluster, id })
+        let Sent { at, id, cluster, array } = self.sent.get(&tag)?.clone();
+        Some(Claim { digest, tag, index, at, cluster, array, id })
     }
 
     /// Whether another process has got in first.
@@ -122,9 +139,9 @@ impl Index {
         match entry {
             Entry::Intent { keys, .. } => keys.iter().any(|key| self.claim(&key.name).is_some()),
             Entry::Accepted { tag, id, .. } => {
-                self.sent.get(tag).is_none_or(|sent| sent.1.as_ref().is_some_and(|first| first != id))
+                self.sent.get(tag).is_none_or(|sent| sent.id.as_ref().is_some_and(|first| first != id))
             }
-            Entry::Void { tag } => self.sent.get(tag).is_some_and(|sent| sent.1.is_some()),
+            Entry::Void { tag } => self.sent.get(tag).is_some_and(|sent| sent.id.is_some()),
             _ => false,
         }
     }
@@ -144,6 +161,7 @@ pub(crate) struct Recalled {
 pub(crate) struct Journal {
     folder: Option<Arc<Path>>,
     index: Arc<Mutex<Index>>,
+    logs: Arc<Mutex<Logs>>,
 }
 
 const SUFFIX: &str = ".v1.jsonl";
@@ -153,7 +171,7 @@ impl Journal {
         let plain = |name: &str| name.replace(|c: char| !c.is_alphanumeric() && !"_.-".contains(c), "_");
         let folder = state
             .map(|state| state.join("journal").join(format!("{}@{}", plain(user), plain(cluster))).into());
-        Self { folder, index: Arc::default() }
+        Self { folder, index: Arc::default(), logs: Arc::default() }
     }
 
     /// Notes entries in one write, and says whether it did. Jobs run without them, so a failure is only logged.
@@ -200,11 +218,7 @@ impl Journal {
                 blocking(move || {
                     let index = &mut *lock(&index);
                     locked(&folder, || {
-                        for path in days(&folder)? {
-                            let from = index.read.get(&path).copied().unwrap_or(0);
-                            let to = scan(&path, from, |entry| index.apply(entry))?;
-                            index.read.insert(path, to);
-                        }
+                        index.read = catch_up(&folder, index.read.clone(), |entry| index.apply(entry))?;
                         work(index, Some(&folder))
                     })
                 })
@@ -254,11 +268,23 @@ impl Journal {
     }
 
     pub(crate) async fn streams(&self, task: &JobId, tag: Option<Tag>) -> Option<Streams> {
-        let (whole, tag) = (task.whole(), tag?);
-        let is_wanted = move |entry: &Entry| matches!(entry, Entry::Accepted { id, tag: noted, .. } if *id == whole && *noted == tag);
-        let Entry::Accepted { streams, .. } = self.select(is_wanted).await.pop()? else { return None };
-        let index = if streams.len() == 1 { 0 } else { task.index()? as usize };
-        streams.get(index).map(|streams| (**streams).clone())
+        let (folder, logs, tag, index) = (self.folder.clone()?, self.logs.clone(), tag?, task.index());
+        let found = blocking(move || {
+            let Logs { read, streams } = &mut *lock(&logs);
+            if !streams.contains_key(&tag) {
+                let note = |entry| {
+                    if let Entry::Accepted { tag, streams: own, .. } = entry {
+                        streams.insert(tag, own);
+                    }
+                };
+                *read = locked(&folder, || catch_up(&folder, read.clone(), note))?;
+            }
+            Ok(streams
+                .get(&tag)
+                .and_then(|all| all.get(if all.len() == 1 { 0 } else { index? as usize }))
+                .map(|streams| (**streams).clone()))
+        });
+        found.await.ok().flatten()
     }
 
     /// The entries that pass a test, oldest first.
@@ -266,9 +292,7 @@ impl Journal {
         let Some(folder) = self.folder.clone() else { return Vec::new() };
         let entries = blocking(move || {
             let mut entries = Vec::new();
-            for path in days(&folder)? {
-                scan(&path, 0, |entry| entries.extend(Some(entry).filter(&is_wanted)))?;
-            }
+            catch_up(&folder, HashMap::new(), |entry| entries.extend(Some(entry).filter(&is_wanted)))?;
             Ok(entries)
         });
         entries.await.unwrap_or_default()
@@ -313,6 +337,19 @@ fn days(folder: &Path) -> io::Result<Vec<PathBuf>> {
     days.retain(|path| path.to_string_lossy().ends_with(SUFFIX));
     days.sort();
     Ok(days)
+}
+
+/// Reads what each day's file has past its offset, and gives the new offsets.
+fn catch_up(
+    folder: &Path,
+    mut read: HashMap<PathBuf, u64>,
+    mut each: impl FnMut(Entry),
+) -> io::Result<HashMap<PathBuf, u64>> {
+    for path in days(folder)? {
+        let to = scan(&path, read.get(&path).copied().unwrap_or(0), &mut each)?;
+        read.insert(path, to);
+    }
+    Ok(read)
 }
 
 /// Reads from an offset, and gives the offset to go on from.

@@ -17,7 +17,9 @@ pub(crate) const RUN_DIGITS: usize = 12;
 
 /// Bash that prints a receipt: tab-separated `name=value` pairs on one line.
 pub(crate) fn printer(time_limit: Option<Duration>) -> String {
-    let limit = time_limit.map_or(0, |limit| limit.as_secs());
+    // With none of its own, a job has its queue's limit, which newer releases of Slurm tell.
+    let limit = time_limit
+        .map_or("$((SLURM_JOB_END_TIME - SLURM_JOB_START_TIME))".into(), |limit| limit.as_secs().to_string());
     format!(
         r#"printf '%s\t' format=1 "file=${{hpc_receipt##*/}}" "code=$hpc_code" "signal=$hpc_signal" "seconds=$SECONDS" limit={limit} "host=$HOSTNAME" "cuda=$CUDA_VISIBLE_DEVICES" "rocr=$ROCR_VISIBLE_DEVICES" $'\n'"#
     )

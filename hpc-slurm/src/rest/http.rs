@@ -179,7 +179,7 @@ impl SlurmRest {
         } else if is_timeout {
             (ErrorKind::Timeout, "gave no answer in time", "it may be busy; try later")
         } else {
-            (ErrorKind::Protocol, "cut its reply off", "it may have been restarted; try again")
+            (ErrorKind::Unavailable, "cut its reply off", "it may have been restarted; try again")
         };
         let error = Error::new(kind, format!("slurmrestd at {} {cause}", self.url))
             .with_reply(&words)
@@ -293,13 +293,13 @@ impl Reply {
                 "check the address, and any proxy's limits",
             ),
             _ if is_page => error(
-                ErrorKind::Protocol,
+                if status >= 502 { ErrorKind::Unavailable } else { ErrorKind::Protocol },
                 "a web page came in place of slurmrestd's reply",
                 "check the address, and any proxy in between",
             )
             .with_may_have_applied(true),
             _ => error(
-                ErrorKind::Protocol,
+                if status >= 502 { ErrorKind::Unavailable } else { ErrorKind::Protocol },
                 "the reply is not slurmrestd's, or is incomplete",
                 "check the address, and any proxy in between",
             )

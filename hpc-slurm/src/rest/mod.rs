@@ -194,6 +194,10 @@ impl Scheduler for SlurmRest {
             Capabilities::new(Family::Slurm, crate::values::present(&server.cluster).unwrap_or(&self.url));
         (capabilities.version, capabilities.user) =
             (crate::values::owned(&server.release), self.acting_user().await?);
+        let is_here = |url: reqwest::Url| {
+            url.scheme() == "unix" || matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))
+        };
+        capabilities.shares_files = self.url.trim().parse().is_ok_and(is_here);
         Ok(capabilities)
     }
 
