@@ -68,9 +68,9 @@ pub use units::Memory;
 /// What most programs need. It leaves `Result` and `Error` alone.
 pub mod prelude {
     pub use crate::{
-        Array, Client, Condition, ErrorKind, Event, GpuMode, GpuRequest, GpuVendor, Job, JobId, JobRef,
-        JobSpec, JobState, Launcher, Local, LocalGpu, Log, Memory, Native, Outcome, Profile, Scheduler,
-        Signal, runner::Ssh,
+        Array, Client, Condition, ErrorKind, Event, GpuMode, GpuRequest, GpuVendor, HostMemory, Job, JobId,
+        JobRef, JobSpec, JobState, Launcher, Local, LocalGpu, Log, Memory, Native, Outcome, Profile,
+        Scheduler, Signal, runner::Ssh,
     };
 }
 

@@ -92,11 +92,20 @@ macro_rules! line {
     }};
 }
 
-/// A trapped signal makes `wait` return early, with a code that is not the program's.
-const WAIT: &str = r#"hpc_pid=$!
+/// In a subshell, a set-up line's `set -e` or `trap` cannot disturb the wrapper.
+const START: &str = r#"hpc_job() (
+trap - INT QUIT; echo $BASHPID; exec <&6 >&7 2>&8 6<&- 7>&- 8>&-
+"#;
+
+/// bash loses a child's code if a trapped signal comes as `wait` collects it. So a shell in between waits for
+/// the program, undisturbed, and a pipe brings the program's id and then its code.
+const WAIT: &str = r#")
+set +o posix; exec 6<&0 7>&1 8>&2 2>/dev/null
+exec 9< <(trap : HUP INT QUIT TERM USR1 USR2 URG; hpc_job; echo $?)
+hpc_read() { until read -r -u 9 "$1"; do [ $? -gt 128 ] || return; done; }
+hpc_read hpc_pid
 [ -z "$hpc_signal" ] || kill -s "$hpc_signal" "$hpc_pid"
-hpc_woken=1
-while [ -n "$hpc_woken" ]; do hpc_woken=; wait "$hpc_pid" 2>/dev/null; hpc_code=$?; done
+hpc_read hpc_code || hpc_code=137
 "#;
 
 /// Slurm ends a job with CONT and then TERM, process by process, so the program can be gone before TERM gets here.
@@ -146,8 +155,7 @@ pub fn render(submission: &Submission, dialect: &Dialect) -> JobScript {
             warning.signal
         );
     }
-    // In a subshell, a set-up line's `set -e` or `trap` cannot disturb the wrapper.
-    line!(text, "(\ntrap - INT QUIT");
+    text.push_str(START);
     if dialect.redirects {
         let stdin = submission.streams().stdin.as_ref().map_or_else(|| "/dev/null".to_owned(), path_in_bash);
         line!(text, "exec {} <{stdin} || exit", output_redirections(submission.streams()));
@@ -166,7 +174,7 @@ pub fn render(submission: &Submission, dialect: &Dialect) -> JobScript {
     line!(text, "cd -- {} || exit", quote(submission.workdir()));
     let env = write_environment(&mut text, submission);
     write_command(&mut text, submission, dialect);
-    line!(text, ") <&0 &");
+
     text.push_str(WAIT);
     text.push_str(AWAIT_TERM);
     if timer.is_some() {
@@ -207,14 +215,14 @@ fn write_traps(text: &mut String, dialect: &Dialect) {
     };
     let (ending, others): (Vec<_>, Vec<_>) = Signal::catchable().partition(ends_job);
     let names = |signals: Vec<Signal>| join(signals.into_iter().map(Signal::name));
-    line!(text, r#"hpc_forward() {{ hpc_woken=1; kill -s "$1" "$hpc_pid" 2>/dev/null; }}"#);
+    line!(text, r#"hpc_forward() {{ kill -s "$1" "$hpc_pid"; }}"#);
     line!(
         text,
         r#"for hpc_s in {}; do trap "hpc_signal=$hpc_s; hpc_forward $hpc_s" $hpc_s; done"#,
         names(ending)
     );
     line!(text, r#"for hpc_s in {}; do trap "hpc_forward $hpc_s" $hpc_s; done"#, names(others));
-    line!(text, "trap 'hpc_woken=1; hpc_continued=$SECONDS' CONT");
+    line!(text, "trap 'hpc_continued=$SECONDS' CONT");
 }
 
 fn path_in_bash(path: &LogPath) -> String {

@@ -42,9 +42,19 @@ impl Submission {
     /// Checks a spec and settles its paths.
     pub(crate) fn new(spec: JobSpec, family: Family) -> Result<Self> {
         spec.validate()?;
-        if let Some(option) = spec.native.iter().find(|option| option.family != family) {
-            return Err(Error::unsupported("native", format!("{option} is an option of {}", option.family))
-                .with_hint(format!("leave it out on {family}, or use a typed field")));
+        let foreign: Vec<&Native> = spec.native.iter().filter(|option| option.family != family).collect();
+        if let Some(first) = foreign.first() {
+            let names: Vec<String> = foreign.iter().map(ToString::to_string).collect();
+            let hint = if first.line.is_some() {
+                "take that out of the script, or translate it with `hpc convert`"
+            } else {
+                "leave that out, or use a typed field"
+            };
+            return Err(Error::unsupported(
+                "native",
+                format!("only {} takes {}, and this is {family}", first.family, names.join(", ")),
+            )
+            .with_hint(hint));
         }
         let workdir = Path::new("/").join(spec.workdir.as_deref().unwrap_or(Path::new("")));
         let workdir = path_text("workdir", &workdir)?.to_owned();

@@ -120,7 +120,7 @@ impl std::ops::Mul<u32> for Memory {
     }
 }
 
-/// Reads `90m`, `2h30m`, `1.5d` or `HH:MM:SS`.
+/// Reads `90m`, `2h30m`, `1.5d`, `HH:MM:SS` or `D-HH:MM:SS`.
 ///
 /// `90` and `1:30` are refused, because Slurm and LSF read them differently.
 ///
@@ -133,7 +133,9 @@ impl std::ops::Mul<u32> for Memory {
 /// ```
 pub fn parse_duration(text: &str) -> Result<Duration> {
     let seconds = match text.trim().split(':').collect::<Vec<_>>()[..] {
-        [hours, minutes, seconds] => seconds_in_units(&format!("{hours}h{minutes}m{seconds}s")),
+        [hours, minutes, seconds] => {
+            seconds_in_units(&format!("{}h{minutes}m{seconds}s", hours.replacen('-', "d", 1)))
+        }
         [with_units] if !with_units.is_empty() => seconds_in_units(with_units),
         _ => None,
     };

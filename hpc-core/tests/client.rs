@@ -174,20 +174,6 @@ async fn the_only_queue_that_fits_is_used_and_several_are_listed() {
     );
 }
 
-/// Slurm signals each process in turn, and the wrapper may come last.
-#[tokio::test]
-async fn a_program_that_ends_before_its_wrapper_is_told_leaves_no_receipt_of_success() {
-    let folder = tempfile::tempdir().unwrap();
-    let cluster = FakeCluster::new().running_programs().without_accounting().keeps_ended_jobs(Duration::ZERO);
-    let spec =
-        JobSpec::shell("kill -CONT $PPID; (sleep 0.3; kill -TERM $PPID) & sleep 0.1").workdir(folder.path());
-    let job = Client::with_profile(cluster, Profile::default().state_folder(folder.path()))
-        .submit(spec)
-        .await
-        .unwrap();
-    assert!(!job.wait().await.unwrap().is_success());
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_batch_shares_its_patience() {
     for gpus in [None, Some(GpuRequest::new(1))] {

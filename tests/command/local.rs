@@ -26,6 +26,9 @@ fn refusals_name_the_way_out() {
     let place = Place::bare();
     let cases = [
         ("hpc submit -- true", 1, "hpc run"),
+        ("hpc wait --label typo", 1, "no job has the label"),
+        ("hpc run --stdout no/log -- true", 1, "No such file"),
+        ("hpc run --time 1s -- sleep 9", 143, "time limit"),
         ("hpc run --gpus 1 -- true", 1, "no GPUs"),
         ("hpc run --nodes 2 --tasks 1 -- true", 2, "a task runs on one node"),
         ("hpc run --time 90 -- true", 2, "90m"),

@@ -39,6 +39,7 @@ fn slurm_becomes_lsf() {
 #BSUB -M 16G
 #BSUB -gpu num=2/host:mode=shared:j_exclusive=yes:gmem=75366M
 #BSUB -W 26:00
+#BSUB -N
 #BSUB -oo "logs/fit %J_%I.out"
 
 srun ./fit $SLURM_ARRAY_TASK_ID
@@ -48,7 +49,6 @@ srun ./fit $SLURM_ARRAY_TASK_ID
         &remarks,
         &[
             "--gres (line 3) with \"nvme:10\"",
-            "--mail-type (line 5)",
             "h100 has no known LSF name",
             "line 7: srun",
             "$SLURM_ARRAY_TASK_ID",
@@ -102,7 +102,7 @@ fn flags_override_directives() {
     assert!(!preview.lines().next().unwrap().contains("UNLIMITED"));
     assert_has(
         &place.run("hpc --scheduler lsf submit --dry-run job.sh").err,
-        &["--time (line 3) is an option of Slurm"],
+        &["only Slurm takes --time (line 3), --gres (line 3), and this is LSF"],
     );
 }
 
@@ -142,4 +142,17 @@ fn files_from_windows_work_like_clean_ones() {
     );
     place.write("wide.sh", SLURM.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
     assert_has(&place.run("hpc convert --to lsf wide.sh").err, &["UTF-16"]);
+}
+
+#[test]
+fn a_script_on_another_backend_still_knows_its_index() {
+    let place = Place::bare();
+    place.write(
+        "job.sh",
+        "#!/bin/sh\n#SBATCH --array=1-5:2%1 --mail-type=END\necho $SLURM_ARRAY_TASK_ID $1 $SLURM_NODELIST\n",
+    );
+    let ran = place.run("hpc run --script job.sh -- --fast");
+    assert_eq!(ran.out, "1 --fast\n3 --fast\n5 --fast\n");
+    assert_has(&ran.err, &["sends no mail", "line 3: $SLURM_NODELIST belongs to Slurm"]);
+    assert_has(&place.out("hpc submit --dry-run job.sh -- --fast"), &["\"$hpc_script\" --fast"]);
 }

@@ -47,7 +47,7 @@ fn what_can_never_run_is_refused_with_what_would_work() {
     let lab = Lab::up("--no-accounting");
     let cases = [
         ("--card a10", "4 a100 (80G)"),
-        ("--card a100 --gpus 5", "up to 4 1g.10gb, 1 3g.40gb, 4 a100"),
+        ("--card a100 --gpus 5", "on a node: 4 1g.10gb, 1 3g.40gb, 4 a100"),
         ("--card k80 --gpu-memory 30G", "2 v100 (32G)"),
         ("--cpus-per-task 128", "1 task of up to 32 CPUs"),
         ("--gpu-mode shared --gpu-memory 60G", "l40s (48G)"),

@@ -153,19 +153,18 @@ impl Syntax {
                 line.starts_with(Self::LSF.marker) || (is_in_header && line.starts_with(Self::SLURM.marker));
             if !is_directive && (number > 1 || !line.starts_with("#!")) {
                 rest.extend([line, "\n"]);
-                remarks.extend(
-                    other
-                        .own_words(line)
-                        .into_iter()
-                        .map(|word| format!("line {number}: {word} belongs to {}", other.family)),
-                );
+                remarks.extend(other.own_words(line).into_iter().map(|word| other.belongs(number, &word)));
             }
         }
         (own.unwrap_or(bash).into(), body + rest.trim_start_matches('\n'))
     }
 
+    pub(super) fn belongs(self, line: u32, word: &str) -> String {
+        format!("line {line}: {word} belongs to {}", self.family)
+    }
+
     /// This scheduler's variables and launchers in a line of a script.
-    fn own_words(self, line: &str) -> BTreeSet<String> {
+    pub(super) fn own_words(self, line: &str) -> BTreeSet<String> {
         let words = line
             .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
             .filter(|_| !line.trim_start().starts_with('#'));

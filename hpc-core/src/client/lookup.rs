@@ -111,6 +111,7 @@ impl Client {
         let mut listing =
             briefly(|| self.0.calls.jobs(&query)).await.map_err(|error| error.during("list jobs"))?;
         listing.unreadable.iter().for_each(|row| tracing::warn!(row, "a row of the listing cannot be read"));
+        listing.records.retain(|record| !record.was_refused());
         listing.records.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(listing.records)
     }
@@ -257,9 +258,7 @@ impl Client {
 
     pub(super) async fn live_with_label(&self, label: &str) -> Result<Vec<JobRecord>> {
         let mut records = self.list().await?;
-        records.retain(|record| {
-            !record.was_refused() && Tag::of(record).is_some_and(|tag| tag.label() == label)
-        });
+        records.retain(|record| Tag::of(record).is_some_and(|tag| tag.label() == label));
         Ok(records)
     }
 

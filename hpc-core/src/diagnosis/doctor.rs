@@ -108,9 +108,10 @@ impl Client {
             Err(error) => return vec![Finding::from_error("the scheduler does not answer", &error)],
         };
         let answers = Finding::new(Severity::Ok, format!("{} answers", capabilities.family));
-        let version = capabilities.version.as_deref().unwrap_or("unknown");
+        let version =
+            capabilities.version.as_ref().map(|version| format!(", version {version}")).unwrap_or_default();
         let mut findings = vec![answers.evidence(format!(
-            "cluster {}, version {version}, {} nodes",
+            "cluster {}{version}, nodes: {}",
             capabilities.cluster,
             nodes.len()
         ))];
@@ -139,13 +140,14 @@ impl Client {
                 _ => "`hpc devices` shows what this machine has",
             };
             let severity = if spec.is_some() { Severity::Problem } else { Severity::Note };
-            let finding = Finding::new(severity, "the scheduler has no GPUs configured")
-                .evidence(format!("none of its {} nodes lists one", nodes.len()));
+            let finding =
+                Finding::new(severity, "the scheduler has no GPUs configured").evidence("no node lists one");
             findings.push(finding.fix(fix).because(NoGpuCause::NoneConfigured));
             return findings;
         }
         findings.push(
-            Finding::new(Severity::Ok, "GPUs are configured").evidence(format!("one node has up to {gpus}")),
+            Finding::new(Severity::Ok, "GPUs are configured")
+                .evidence(format!("the most of each card on a node: {gpus}")),
         );
         let out: Vec<_> = nodes
             .iter()

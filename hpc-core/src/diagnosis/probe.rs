@@ -5,7 +5,7 @@ use crate::{Client, ErrorKind, JobRecord, JobSpec, Log, Program, Result};
 
 /// It needs nothing of ours on the node. A sick driver can hang its own tools.
 const PROBE: &str = r#"for name in CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES; do echo "$name=${!name-(unset)}"; done
-echo "device files:" $(ls /dev/nvidia[0-9]* /dev/nvidiactl /dev/kfd 2>/dev/null)
+echo "device files:" $(find /dev -maxdepth 1 -type c \( -name 'nvidia*' -o -name kfd \))
 [ -r /dev/kfd ] && [ -w /dev/kfd ] && echo "usable: /dev/kfd"
 if command -v nvidia-smi >/dev/null; then timeout 30 nvidia-smi -L 2>&1; else echo "nvidia-smi is not installed"
   for file in /dev/nvidia[0-9]*; do (: <>"$file") 2>/dev/null && [ -c "$file" ] && echo "usable: $file"; done; fi

@@ -179,6 +179,9 @@ fn explain(record: &JobRecord) -> (Cause, Option<bool>, String, Option<&'static 
         (JobState::Held, ..) => (Cause::Held, Some(false), "it is held".into(), Some("release it")),
         (JobState::Running, ..) => ended(Cause::None, "it is running", None),
         (JobState::Completed, ..) => ended(Cause::None, "it completed", None),
+        (JobState::Failed, ..) if record.was_refused() => {
+            ended(Cause::Impossible, "it was refused as it was submitted, and never queued", None)
+        }
         (JobState::Failed, _, Some(53)) => ended(
             Cause::LaunchFailure,
             "its input or log file could not be opened",
@@ -187,7 +190,9 @@ fn explain(record: &JobRecord) -> (Cause, Option<bool>, String, Option<&'static 
         (JobState::Failed, Some(127), _) => ended(
             Cause::ProgramFailed,
             "a command was not found (exit code 127)",
-            Some("check the program's name, and the modules and PATH on the node"),
+            Some(
+                "check the program's name, and the modules and PATH on the node; a file in this folder needs ./",
+            ),
         ),
         (JobState::Failed, Some(137), _) | (JobState::Failed, _, Some(9)) => ended(
             Cause::ProgramFailed,
@@ -276,7 +281,7 @@ impl Job {
 
 impl fmt::Display for Why {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "job {} is {}: {}", self.record.id, self.record.state, self.summary)?;
+        write!(f, "job {} ({}): {}", self.record.id, self.record.state, self.summary)?;
         self.record.reason.iter().try_for_each(|reason| write!(f, "\n  the scheduler says: {reason}"))?;
         if self.can_start == Some(false) {
             f.write_str("\n  it will not start by itself")?;

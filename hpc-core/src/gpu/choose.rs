@@ -277,7 +277,12 @@ impl<'a> Chooser<'a> {
         let (field, cause) = match (right.first(), near) {
             _ if kinds().next().is_none() => ("gpus", format!("{place} has no GPUs")),
             (Some(_), _) if self.spec.layout().nodes == Some(1) => {
-                ("gpus.count", format!("no node of {place} has {request} together with the CPUs and memory"))
+                let rest = if super::preflight::is_worth_checking(self.spec) {
+                    " together with the CPUs and memory"
+                } else {
+                    ""
+                };
+                ("gpus.count", format!("no node of {place} has {request}{rest}"))
             }
             (Some(_), _) => ("gpus.count", format!("{place} has too few nodes for {request}")),
             (None, Some((kind, why))) => {
@@ -288,8 +293,9 @@ impl<'a> Chooser<'a> {
                 format!("{place} cannot give {request}"),
             ),
         };
-        let mut hints =
-            Vec::from_iter(kinds().next().map(|_| format!("one node there has up to {}", offer(scope))));
+        let mut hints = Vec::from_iter(
+            kinds().next().map(|_| format!("the most of each card on a node: {}", offer(scope))),
+        );
         let has_it = |class: &&Class| class.kinds.iter().any(|kind| self.shortfall(kind).is_none());
         let elsewhere: BTreeSet<&str> = self
             .inventory

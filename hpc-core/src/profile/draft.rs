@@ -12,12 +12,14 @@ impl Client {
             quoted(&capabilities.cluster).replace('\n', " ")
         );
         let queues: Vec<_> = inventory.queues.iter().map(|queue| queue.name.as_str()).collect();
-        let _ = writeln!(
-            text,
-            "# queue = {}  # of {}",
-            quoted(inventory.default_queue().unwrap_or_default()),
-            queues.join(", ")
-        );
+        if !queues.is_empty() {
+            let _ = writeln!(
+                text,
+                "# queue = {}  # of {}",
+                quoted(inventory.default_queue().unwrap_or_default()),
+                queues.join(", ")
+            );
+        }
         text.push_str("# account = \"\"\n");
 
         let mut entries = BTreeSet::new();

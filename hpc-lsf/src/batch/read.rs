@@ -33,6 +33,13 @@ pub fn read(source: &Source) -> Result<Reading> {
                     .with_hint(error.hint().unwrap_or("see `man bsub`"))
             })?,
         };
+        let is_a_size = option.name == "-M" || option.value.iter().any(|value| value.contains("mem="));
+        if is_a_size && !is_typed && !is_at_home {
+            reading.remarks.push(format!(
+                "line {}: only the LSF site knows the unit of a bare size, so write it like 4000MB",
+                word.line
+            ));
+        }
         reading.spec.native.extend((!is_typed).then_some(option));
     }
     let spec = &mut reading.spec;

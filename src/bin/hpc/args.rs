@@ -20,8 +20,8 @@ Examples:
   hpc submit --each commands.txt | xargs hpc wait
   hpc --ssh login.example.org gpus
 
-Exit codes: 0 done; 1 refused or failed; 2 bad usage or settings; 75 the scheduler is away, try again;
-130 interrupted. `run` and `wait` pass on the job's own code.";
+Exit codes: 0 done; 1 refused or failed; 2 bad usage or settings;
+75 the scheduler is away; 130 interrupted. `run` and `wait` pass on the job's own.";
 
 /// Run GPU jobs on Slurm, LSF or this machine
 #[derive(Parser)]
@@ -63,7 +63,7 @@ pub(crate) enum Command {
         after_help = "Examples:\n  hpc submit --gpus 1 -- python train.py\n  hpc submit --time 4h job.sh\n  hpc submit --each commands.txt"
     )]
     Submit(SubmitArgs),
-    /// Show jobs; with no id, all of yours in the queue
+    /// Show jobs; with no id, yours in the queue and those that ended lately
     Status {
         #[arg(value_name = "ID", value_parser = parsed::<JobId>)]
         ids: Vec<JobId>,
@@ -164,16 +164,16 @@ pub(crate) struct RunArgs {
 }
 
 #[derive(Args)]
-#[command(group(ArgGroup::new("what").required(true)))]
+#[command(group(ArgGroup::new("what").required(true).multiple(true)))]
 pub(crate) struct SubmitArgs {
-    /// A batch script with #SBATCH or #BSUB lines, and its arguments. Flags override its directives
+    /// A batch script with #SBATCH or #BSUB lines, and its arguments; those that start with - go after --. Flags override its directives
     #[arg(group = "what")]
     pub(crate) script: Vec<String>,
     /// The program and its arguments
     #[arg(last = true, group = "what", value_name = "PROGRAM")]
     pub(crate) program: Vec<String>,
     /// A file with a shell command on each line, or - for standard input
-    #[arg(long, group = "what", value_name = "FILE")]
+    #[arg(long, group = "what", conflicts_with_all = ["script", "program"], value_name = "FILE")]
     pub(crate) each: Option<PathBuf>,
     /// Print what would be sent, and send nothing
     #[arg(long)]
@@ -224,10 +224,10 @@ enum LauncherName {
 #[command(next_help_heading = "The job")]
 pub(crate) struct JobArgs {
     /// The job's name
-    #[arg(long)]
+    #[arg(long, alias = "job-name")]
     name: Option<String>,
     /// The partition or queue
-    #[arg(long)]
+    #[arg(long, alias = "partition")]
     queue: Option<String>,
     /// The account or project to charge
     #[arg(long)]
@@ -239,16 +239,16 @@ pub(crate) struct JobArgs {
     #[arg(long, value_name = "N")]
     nodes: Option<u32>,
     /// How many tasks, in all
-    #[arg(long, value_name = "N")]
+    #[arg(long, alias = "ntasks", value_name = "N")]
     tasks: Option<u32>,
     /// How many CPUs for each task
-    #[arg(long, value_name = "N")]
+    #[arg(long, alias = "cpus", value_name = "N")]
     cpus_per_task: Option<u32>,
     /// Start a copy of the program for each task
     #[arg(long)]
     launcher: Option<LauncherName>,
     /// Host memory for each node, such as 512M or 10G
-    #[arg(long, value_name = "SIZE", value_parser = parsed::<Memory>)]
+    #[arg(long, alias = "mem", value_name = "SIZE", value_parser = parsed::<Memory>)]
     memory: Option<Memory>,
     /// The time limit, such as 90m, 2h or 01:30:00
     #[arg(long, value_parser = |text: &str| parse_duration(text).map_err(|error| error.to_string()))]
@@ -275,7 +275,7 @@ pub(crate) struct JobArgs {
     #[arg(long, value_name = "ID", value_parser = parsed::<JobId>)]
     after: Vec<JobId>,
     /// How many GPUs on each node; the other GPU flags imply 1
-    #[arg(long, value_name = "N", help_heading = "Its GPUs")]
+    #[arg(long, value_name = "N", help_heading = "Its GPUs", value_parser = |text: &str| text.parse::<u32>().map_err(|_| "give a number, and name a card with --card"))]
     gpus: Option<u32>,
     /// Count the GPUs for something else
     #[arg(long, value_name = "SCOPE", help_heading = "Its GPUs")]
@@ -322,7 +322,14 @@ pub(crate) fn program(words: &[String]) -> JobSpec {
 impl JobArgs {
     /// The job that a script asks for, before the flags.
     pub(crate) async fn read_script(&self, cluster: &Connection, path: &Path) -> hpc_sdk::Result<JobSpec> {
-        let mut source = Source::load(path).await?.target(cluster.backend.family());
+        let as_program = |error: hpc_sdk::Error| {
+            if error.kind() == hpc_sdk::ErrorKind::Io {
+                error.with_hint("check the path; a program goes after --")
+            } else {
+                error
+            }
+        };
+        let mut source = Source::load(path).await.map_err(as_program)?.target(cluster.backend.family());
         source.name.clone_from(&self.name);
         let reading = batch::read(&source)?;
         reading.remarks.iter().for_each(|remark| crate::output::remark(format_args!("{remark}")));

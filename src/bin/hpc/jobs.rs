@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, io, time::Duration};
 
-use hpc_sdk::{Action, Connection, Error, Event, Job, JobId, Log, Result};
+use hpc_sdk::{Action, Connection, Error, ErrorKind, Event, Job, JobId, Log, Result};
 use serde_json::json;
 
 use crate::{
@@ -27,7 +27,17 @@ pub(crate) fn successes<T>(results: impl IntoIterator<Item = Result<T>>) -> (Vec
 }
 
 fn nothing_named() -> Error {
-    Error::invalid("ID", "no job is named").with_hint("give ids, or --label")
+    Error::new(ErrorKind::Invalid, "no job is named").with_hint("give ids, or --label")
+}
+
+/// A label that was mistyped must not pass for jobs that all went well.
+async fn labelled(cluster: &Connection, label: Option<&str>) -> Result<Vec<Job>> {
+    let label = label.ok_or_else(nothing_named)?;
+    let none = || {
+        Error::new(ErrorKind::NotFound, format!("no job has the label {label:?}"))
+            .with_hint("check its spelling")
+    };
+    Some(cluster.labelled(label).await?).filter(|jobs| !jobs.is_empty()).ok_or_else(none)
 }
 
 pub(crate) async fn status(
@@ -38,8 +48,8 @@ pub(crate) async fn status(
 ) -> Result<u8> {
     let (records, code) = match (ids, label) {
         ([], None) => (vec![cluster.list().await?], 0),
-        ([], Some(label)) => {
-            (vec![cluster.labelled(label).await?.iter().map(|job| (*job.record()).clone()).collect()], 0)
+        ([], Some(_)) => {
+            (vec![labelled(cluster, label).await?.iter().map(|job| (*job.record()).clone()).collect()], 0)
         }
         _ => successes(cluster.status(ids).await),
     };
@@ -56,7 +66,7 @@ pub(crate) async fn wait(
     out: Output,
 ) -> Result<u8> {
     let (jobs, code) = match ids {
-        [] => (cluster.labelled(label.ok_or_else(nothing_named)?).await?, 0),
+        [] => (labelled(cluster, label).await?, 0),
         _ => successes(cluster.jobs(ids).await),
     };
     let mut seen = HashSet::new();
@@ -127,6 +137,9 @@ pub(crate) async fn cancel(
         return control(cluster, Action::Cancel, ids, out).await;
     }
     let ids = cluster.cancel_labelled(label.ok_or_else(nothing_named)?).await?;
+    if ids.is_empty() {
+        labelled(cluster, label).await?;
+    }
     show_result(cluster, &ids, out).await.map(|()| 0)
 }
 

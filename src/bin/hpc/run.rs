@@ -15,6 +15,13 @@ pub(crate) async fn run(cluster: &Connection, args: RunArgs, out: Output) -> Res
         Some(path) => args.job.read_script(cluster, path).await?.args(&args.program),
         None => args::program(&args.program),
     });
+    if let Some(word) = args
+        .program
+        .first()
+        .filter(|word| args.script.is_none() && word.ends_with(".sh") && !word.contains('/'))
+    {
+        output::remark(format_args!("{word} is run as a program on PATH; for a batch script, use --script"));
+    }
     let has_own_logs = spec.stdout.is_none() && spec.stderr.is_none() && args.script.is_none();
     if has_own_logs {
         spec = spec.stdout("hpc-{id}.out").stderr("hpc-{id}.err");
@@ -77,7 +84,12 @@ pub(crate) async fn run(cluster: &Connection, args: RunArgs, out: Output) -> Res
 
 async fn finish(job: &Job, shown: Result<()>, out: Output) -> Result<u8> {
     let outcome = job.wait().await?;
-    shown.err().into_iter().for_each(|error| output::remark(format_args!("{error}")));
+    let has_no_log = shown.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+    shown
+        .err()
+        .filter(|_| !has_no_log || outcome.is_success() || outcome.record().reason.is_none())
+        .into_iter()
+        .for_each(|error| output::remark(format_args!("{error}")));
     if out.json {
         out.jobs(
             job.tasks()
@@ -90,7 +102,7 @@ async fn finish(job: &Job, shown: Result<()>, out: Output) -> Result<u8> {
     } else if !outcome.is_success() {
         // The program's own output has been shown, and says why it failed.
         match job.why().await {
-            Ok(mut why) if why.hint.is_some() || why.cause == Cause::LaunchFailure => {
+            Ok(mut why) if has_no_log || why.hint.is_some() || why.cause == Cause::LaunchFailure => {
                 why.stderr_tail = None;
                 output::remark(format_args!("{why}"));
             }

@@ -47,7 +47,7 @@ pub(crate) async fn gpus(cluster: &Connection, out: Output) -> Result<u8> {
         let shares = |unit: &str, of: fn(&NodeGpus) -> Option<Shares>| {
             let [used, all] = [|shares: Shares| shares.used, |shares: Shares| shares.total]
                 .map(|part| sum(&|_, gpus| of(gpus).map_or(0, part)));
-            (all > 0).then(|| format!("{used}/{all} {unit}"))
+            (all > 0).then(|| format!("{} of {all} {unit} free", all.saturating_sub(used)))
         };
         let mut queues: Vec<&str> =
             entries.iter().flat_map(|(node, _)| &node.queues).map(String::as_str).collect();

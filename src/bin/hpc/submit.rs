@@ -34,7 +34,9 @@ pub(crate) async fn submit(cluster: &Connection, args: SubmitArgs, out: Output) 
                 .with_hint("give a shell command on each line"));
         }
         _ if args.each.is_some() => None,
-        Some((path, arguments)) => Some(args.job.read_script(cluster, path.as_ref()).await?.args(arguments)),
+        Some((path, arguments)) => {
+            Some(args.job.read_script(cluster, path.as_ref()).await?.args(arguments).args(&args.program))
+        }
         None => Some(args::program(&args.program)),
     };
     let keyed = |spec: JobSpec, key: Option<String>| key.into_iter().fold(spec, JobSpec::key);

@@ -20,7 +20,7 @@ pub async fn exit_codes_are_reported(h: Harness) {
 pub async fn a_killed_program_fails(h: Harness) {
     let program = h.outcome(h.shell("kill -KILL $$")).await;
     assert_eq!((program.state(), program.shell_status()), (JobState::Failed, 137));
-    let whole_script = h.outcome(h.shell("kill -KILL $PPID")).await;
+    let whole_script = h.outcome(h.shell("kill -KILL $WRAPPER").setup("export WRAPPER=$$")).await;
     assert_eq!((whole_script.state(), whole_script.shell_status()), (JobState::Failed, 137));
 }
 
