@@ -166,7 +166,7 @@ pub fn render(submission: &Submission, dialect: &Dialect) -> JobScript {
     if dialect.fetches_environment && !is_login {
         line!(
             text,
-            r#"eval "$(bash -lc '{{ export -p; export -pf; }} >&3' 3>&1 >/dev/null 2>&1 </dev/null)" 2>/dev/null"#
+            r#"eval "$(bash -lc '{{ export -pf; set -o posix; export -p; }} >&3' 3>&1 >/dev/null 2>&1 </dev/null)" 2>/dev/null"#
         );
     }
     write_packed_tasks(&mut text, &submission.packed);
