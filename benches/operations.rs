@@ -65,7 +65,7 @@ async fn measure(way: &str, count: u64) -> Vec<String> {
     drop(jobs);
     talker.remove_logs().await.unwrap();
     // Accounting catches up, and the controller forgets these jobs.
-    while !first.list().await.unwrap().is_empty() {
+    while !first.list().await.is_ok_and(|jobs| jobs.is_empty()) {
         tokio::time::sleep(std::time::Duration::from_secs(2)).await;
     }
     let past = timed(cells, first.scheduler().history(&JobQuery::ids(&ids))).await.unwrap();

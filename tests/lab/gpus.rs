@@ -126,8 +126,11 @@ async fn native_features_never_weaken_a_request() {
     let spec = lab.shell("true").gpus(GpuRequest::new(1).vendor(GpuVendor::Nvidia).memory(Memory::gib(40)));
     for client in lab.clients() {
         for option in ["--prefer=t4", "--constraint=(nvidia&a100)|t4"] {
-            let job = client.submit(spec.clone().native(Native::slurm(option))).await.unwrap();
-            assert_ne!(job.wait().await.unwrap().record().nodes, ["mps"], "{option}");
+            // Slurm may refuse a preference that no allowed node meets.
+            match client.submit(spec.clone().native(Native::slurm(option))).await {
+                Ok(job) => assert_ne!(job.wait().await.unwrap().record().nodes, ["mps"], "{option}"),
+                Err(error) => assert_eq!((error.kind(), option), (ErrorKind::Unsatisfiable, "--prefer=t4")),
+            }
         }
     }
 }
