@@ -32,6 +32,13 @@ pub(crate) fn differences(jobs: [&BTreeMap<String, String>; 2]) -> Vec<String> {
                 .filter(|(least, most)| least == most)
                 .map_or(&*value, |(least, _)| least)
                 .to_owned(),
+            // On 22.05 the figure of a waiting job may not count a CPU for each node yet.
+            "NumCPUs" => value
+                .parse::<u32>()
+                .ok()
+                .max(job["NumNodes"].split('-').next().unwrap().parse().ok())
+                .unwrap()
+                .to_string(),
             "Features" => value.replace(',', "&"),
             // sbatch repeats --cpus-per-task here.
             "TresPerTask" => {

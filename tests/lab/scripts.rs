@@ -12,7 +12,7 @@ use crate::{
 fn our_reading_by_rest_asks_for_what_sbatch_does() {
     let lab = Lab::up("");
     lab.out("sbatch --hold --wrap true");
-    let (mut pairs, mut refused) = (Vec::new(), Vec::new());
+    let (mut pairs, mut refused, mut unexplained) = (Vec::new(), Vec::new(), Vec::new());
     for header in include_str!("headers.txt").lines() {
         let directives = header.replace(" | ", "\n\n# a note\n#SBATCH ");
         lab.write(
@@ -28,8 +28,12 @@ fn our_reading_by_rest_asks_for_what_sbatch_does() {
                 pairs.push((header, [theirs.as_str(), ours.out.trim()].map(|id| id.parse::<u64>().unwrap())))
             }
             _ => {
-                assert_has(&ours.err, &["(line 2) cannot be passed to slurmrestd"]);
-                refused.push(header);
+                let is_named = ours.err.contains("(line 2) cannot be passed to slurmrestd");
+                if is_named {
+                    refused.push(header)
+                } else {
+                    unexplained.push(format!("{header}: {}", ours.err))
+                }
             }
         }
     }
@@ -39,7 +43,7 @@ fn our_reading_by_rest_asks_for_what_sbatch_does() {
             .into_iter()
             .map(move |difference| format!("{header}: {difference}"))
     });
-    assert_eq!(wrong.collect::<Vec<_>>().join("\n"), "");
+    assert_eq!(wrong.chain(unexplained).collect::<Vec<_>>().join("\n"), "");
     println!("{} agree; refused by name: {refused:?}", pairs.len());
     assert!(pairs.len() + refused.len() == 100 && refused.len() <= 5, "{refused:?}");
 }

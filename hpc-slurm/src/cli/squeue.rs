@@ -105,8 +105,10 @@ impl Slurm {
         } else {
             format!("--Format={}", mark.format(&FIELDS))
         };
+        // The light query knows no hidden partitions, and 26.05 refuses it with --all.
+        let all = selection.iter().all(|option| option != "--only-job-state").then(|| "--all".into());
         let args =
-            ["--noheader".into(), "--all".into(), "--states=all".into(), format].into_iter().chain(selection);
+            ["--noheader".into(), "--states=all".into(), format].into_iter().chain(all).chain(selection);
         match self.read(self.prepare("squeue", cluster, args)).await {
             Ok(output) if query.state_only => Ok(states(&output.text(), query, cluster)),
             Ok(output) => Ok(details(&output.text(), &mark, query, cluster)),

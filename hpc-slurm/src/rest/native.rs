@@ -130,7 +130,7 @@ fn translate(job: &mut Description, name: &str, value: &str) -> Option<()> {
         ("requeue", _) => job.set("requeue", true),
         ("no-requeue", _) => job.either(("no_requeue", true.into()), ("requeue", false.into())),
         ("no-kill", "") => job.either(("no_kill", true.into()), ("kill_on_node_fail", false.into())),
-        ("contiguous", _) => job.set("contiguous", true),
+        ("contiguous", _) if !job.is_old() => job.set("contiguous", true),
         ("spread-job", _) => job.either(("spread_job", true.into()), flag("SPREAD_JOB")),
         ("use-min-nodes", _) => job.either(("minimum_nodes", true.into()), flag("PREFER_MINIMUM_NODE_COUNT")),
         ("wait-all-nodes", "0" | "1") => job.set("wait_all_nodes", value == "1"),

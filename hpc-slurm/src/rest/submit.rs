@@ -65,7 +65,8 @@ impl Description {
     }
 
     pub(super) fn nodes(&mut self, least: u32, most: u32) {
-        self.either(("nodes", json!([least, most])), ("minimum_nodes", least.into()));
+        // v0.0.38 documents a pair of numbers too, and ignores it without a word.
+        self.either(("nodes", format!("{least}-{most}").into()), ("minimum_nodes", least.into()));
         self.either(("", Value::Null), ("maximum_nodes", most.into()));
     }
 
@@ -132,6 +133,11 @@ pub(super) fn describe(submission: &Submission, version: u8, with_values: bool) 
         native,
     } = lower::lower(submission)?;
     let mut job = Description { version, keys: Map::new() };
+    // v0.0.38 does not work these out from the tasks on each node, as sbatch does.
+    let implied = tasks_per_node
+        .filter(|_| job.is_old() && tasks.is_none() && native.iter().all(|option| option.name != "--nodes"));
+    let nodes = nodes.or(implied.map(|_| 1));
+    let tasks = tasks.or(nodes.zip(implied).map(|(nodes, each)| nodes.saturating_mul(each)));
     let texts = [
         ("name", Some(name)),
         ("comment", comment),
