@@ -80,9 +80,9 @@ async fn main() {
         variable("SLURM_LAB_VERSION")
     );
     println!("{}|", "|---".repeat(13));
-    let ways = std::env::var("HPC_BENCH_WAYS").unwrap_or("CLI REST SSH".into());
     for count in std::env::args().filter_map(|arg| arg.parse().ok()) {
-        for way in ways.split(' ') {
+        // Queueing thousands of separate jobs over SSH takes minutes.
+        for way in ["CLI", "REST", "SSH"].into_iter().filter(|way| *way != "SSH" || count <= 1000) {
             println!("| {way} | {count} | {} |", measure(way, count).await.join(" | "));
         }
     }
