@@ -1,6 +1,9 @@
 //! Cancelling, signalling, holding, releasing and requeueing.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use tokio::time::Instant;
 
@@ -10,7 +13,7 @@ use super::{
     poll::Depth,
     watch::Watch,
 };
-use crate::{Action, Control, Error, ErrorKind, JobId, JobState, Result, state::journal::Entry};
+use crate::{Action, Control, Error, ErrorKind, JobId, JobQuery, JobState, Result, state::journal::Entry};
 
 impl Client {
     /// Acts on any jobs by id, in one batch, and gives a result for each, in order.
@@ -123,7 +126,8 @@ impl Client {
                     patiently(Instant::now() + self.profile().limits.patience, |_| true, call).await?
                 }
                 Action::Hold | Action::Release => briefly(call).await?,
-                Action::Signal(_) | Action::Requeue => call().await?,
+                Action::Signal(_) => self.signal_running(request).await?,
+                Action::Requeue => call().await?,
             };
             let done =
                 || request.ids.iter().zip(&results).filter(|(_, result)| result.is_ok()).map(|(id, _)| id);
@@ -139,6 +143,40 @@ impl Client {
             result => result.map_err(|error| error.during(format!("{action} job {id}"))),
         };
         request.ids.iter().zip(results).map(named).collect()
+    }
+
+    /// Signals the jobs and tasks that are running. Asked to signal any other, Slurm tries again for minutes.
+    async fn signal_running(&self, request: &Control) -> Result<Vec<Result<()>>> {
+        let query = JobQuery::ids(&request.ids);
+        let listing = briefly(|| self.0.calls.jobs(&query)).await?;
+        let states: BTreeMap<&JobId, JobState> = listing.states().collect();
+        let running = states.iter().filter(|(_, state)| **state == JobState::Running).map(|(id, _)| *id);
+        let running = Control::new(request.action, running);
+        let sent = if running.ids.is_empty() { Vec::new() } else { self.0.calls.control(&running).await? };
+        let sent: HashMap<&JobId, Result<()>> = running.ids.iter().zip(sent).collect();
+
+        let mut results = Vec::new();
+        for id in &request.ids {
+            let tasks: Vec<_> =
+                states.range::<JobId, _>(id..).take_while(|(task, _)| id.covers(task)).collect();
+            let signalled: Vec<&Result<()>> = tasks.iter().filter_map(|(task, _)| sent.get(**task)).collect();
+            let has_not_just_ended = |result: &&&Result<()>| !matches!(result, Err(error) if error.kind() == ErrorKind::AlreadyEnded);
+            let failure = signalled.iter().filter(has_not_just_ended).find(|result| result.is_err());
+            let waiting = tasks.iter().map(|(_, state)| **state).find(|state| !state.is_final());
+            results.push(match (failure, waiting) {
+                (Some(failure), _) => (*failure).clone(),
+                _ if signalled.iter().any(|result| result.is_ok()) => Ok(()),
+                _ if tasks.is_empty() => {
+                    Err(Error::new(ErrorKind::NotFound, "there is no such job in the queue"))
+                }
+                (_, None | Some(JobState::Running)) => has_ended(request.action, id),
+                (_, Some(state)) => {
+                    Err(Error::new(ErrorKind::Rejected, format!("it is {state}, not running"))
+                        .with_hint("signal it once it runs, or cancel it"))
+                }
+            });
+        }
+        Ok(results)
     }
 
     fn note_control<'a>(&self, action: Action, ids: impl Iterator<Item = &'a JobId>) {
