@@ -1,4 +1,12 @@
-use std::{cell::Cell, io, pin::pin, time::Duration};
+use std::{
+    cell::Cell,
+    fs::Metadata,
+    io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    pin::pin,
+    time::Duration,
+};
 
 use hpc_sdk::{Connection, Error, ErrorKind, Job, JobState, Log, Result, diagnosis::Cause};
 use tokio::signal::unix::{SignalKind, signal};
@@ -9,6 +17,16 @@ use crate::{
     output::{self, Output},
     submit::{dry_run, show_notes},
 };
+
+const OWN_STREAMS: [&str; 7] = [
+    "/dev/stdout",
+    "/dev/stderr",
+    "/dev/tty",
+    "/dev/fd/1",
+    "/dev/fd/2",
+    "/proc/self/fd/1",
+    "/proc/self/fd/2",
+];
 
 pub(crate) async fn run(cluster: &Connection, args: RunArgs, out: Output) -> Result<u8> {
     let mut spec = args.job.apply(match &args.script {
@@ -21,6 +39,10 @@ pub(crate) async fn run(cluster: &Connection, args: RunArgs, out: Output) -> Res
         .filter(|word| args.script.is_none() && word.ends_with(".sh") && !word.contains('/'))
     {
         output::remark(format_args!("{word} is run as a program on PATH; for a batch script, use --script"));
+    }
+    // On the node, these would mean the job's own streams. Here they ask for what `run` does anyway.
+    for log in [&mut spec.stdout, &mut spec.stderr] {
+        log.take_if(|path| path.to_str().is_some_and(|path| OWN_STREAMS.contains(&path)));
     }
     let has_own_logs = spec.stdout.is_none() && spec.stderr.is_none() && args.script.is_none();
     if has_own_logs {
@@ -115,7 +137,11 @@ async fn finish(job: &Job, shown: Result<()>, out: Output) -> Result<u8> {
 /// Shows each task's output in turn. Logs that were made for this alone go once all of them has been shown.
 async fn follow(job: &Job, has_own_logs: bool, has_output: &Cell<bool>, out: Output) -> Result<()> {
     for task in job.tasks() {
-        let are_apart = task.log_path(Log::Stdout).await? != task.log_path(Log::Stderr).await?;
+        let [stdout, stderr] = log_paths(&task).await?;
+        let are_apart = stdout != stderr;
+        if is_own_output(&stdout).await || is_own_output(&stderr).await {
+            continue;
+        }
         // With --json, standard output is for the record alone.
         let stdout = copy(&task, Log::Stdout, out.json, has_output);
         let stderr =
@@ -125,6 +151,28 @@ async fn follow(job: &Job, has_own_logs: bool, has_output: &Cell<bool>, out: Out
         }
     }
     Ok(())
+}
+
+/// A name with the node in it is known only once the job has started.
+async fn log_paths(task: &Job) -> Result<[PathBuf; 2]> {
+    let mut events = task.events();
+    loop {
+        let is_waiting = matches!(task.state(), JobState::Pending | JobState::Held);
+        match task.log_path(Log::Stdout).await {
+            Err(error) if error.kind() == ErrorKind::NotFound && is_waiting => _ = events.next().await,
+            stdout => return Ok([stdout?, task.log_path(Log::Stderr).await?]),
+        }
+    }
+}
+
+/// Whether this command's output goes to that very file, so that copying it would never end.
+async fn is_own_output(log: &Path) -> bool {
+    let identity = async |path: &Path| {
+        let about = tokio::fs::metadata(path).await.ok().filter(Metadata::is_file)?;
+        Some((about.dev(), about.ino()))
+    };
+    let own = [identity("/dev/stdout".as_ref()).await, identity("/dev/stderr".as_ref()).await];
+    identity(log).await.is_some_and(|log| own.contains(&Some(log)))
 }
 
 /// Whether all of it was shown.
