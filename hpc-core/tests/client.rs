@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use hpc_core::{
-    Action, Node, Queue,
+    Action, JobRecord, Listing, Node, Queue,
     prelude::*,
-    testing::{Call, FakeCluster, Fault, Run},
+    testing::{Call, FakeCluster, Fault, MockScheduler, Run},
 };
 use tokio::time::{Instant, sleep, timeout};
 
@@ -203,4 +203,16 @@ async fn a_job_that_history_cannot_rule_out_is_not_sent_again() {
     cluster.inject(Fault::AcceptedThenTimedOut);
     assert!(Client::new(cluster.clone()).submit(JobSpec::new("work")).await.unwrap_err().may_have_applied());
     assert_eq!(cluster.all_jobs().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_array_is_not_listed_as_one_of_its_own_tasks() {
+    let array = JobId::new(7);
+    let task = JobRecord::new(array.task(3), JobState::Completed);
+    let history = Listing::new([JobRecord::new(array.clone(), JobState::Pending), task.clone()]);
+    let mut mock = MockScheduler::cluster();
+    mock.expect_jobs().returning(|_| Ok(Listing::default()));
+    mock.expect_history().returning(move |_| Ok(history.clone()));
+    let client = Client::new(mock);
+    assert_eq!(client.status([array]).await.remove(0).unwrap(), [task]);
 }

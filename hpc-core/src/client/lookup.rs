@@ -70,6 +70,12 @@ impl Client {
         };
         past.retain(|record| !found.contains_key(&record.id));
         found.extend(past.into_iter().map(|record| (record.id.clone(), record)));
+        // History may keep a row under an array's bare id, from before its tasks had theirs.
+        for id in &open {
+            if covered(&found, id).any(|record| record.id != *id) {
+                found.remove(id);
+            }
+        }
         open.retain(|id| !found.contains_key(id));
         if open.is_empty() {
             return Ok((found, None));
