@@ -331,6 +331,8 @@ impl JobSpec {
     }
 
     /// The name that the scheduler shows: the one that was set, or else the program's.
+    ///
+    /// A shell is named `shell`, since training frameworks take a job named `bash` for an interactive one.
     pub fn display_name(&self) -> &str {
         let is_plain = |name: &&str| {
             name.len() <= 64
@@ -339,7 +341,10 @@ impl JobSpec {
         };
         match (&self.name, &self.program) {
             (Some(name), _) => name,
-            (None, Program::Command(path)) => path.rsplit('/').next().filter(is_plain).unwrap_or("job"),
+            (None, Program::Command(path)) => match path.rsplit('/').next().filter(is_plain) {
+                Some("bash" | "sh" | "zsh") => "shell",
+                name => name.unwrap_or("job"),
+            },
             (None, Program::Script(_)) => "script",
         }
     }
