@@ -93,6 +93,7 @@ pub fn convert(mut source: Source, to: Family, profile: &Profile) -> Result<Writ
     // An array's numbers stay as they are written, whichever way it goes.
     let is_lsf_to_lsf = to == Family::Lsf && Syntax::LSF.is_used_in(&source.text);
     source.target = Some(to);
+    source.variables.clear();
     let (mut reading, _) = read_directives(&source)?;
     if let Some(array) = reading.spec.array.as_mut().filter(|_| is_lsf_to_lsf) {
         let elements = hpc_core::Array::of(array.indices().into_iter().map(|index| index + 1));

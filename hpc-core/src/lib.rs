@@ -59,7 +59,7 @@ pub use scheduler::{Accepted, Action, Capabilities, Control, JobQuery, Listing, 
 pub use signal::Signal;
 pub use spec::{
     Array, Condition, Dependency, EnvValue, Family, HostMemory, JobSpec, Launcher, Layout, Native, Program,
-    Warning,
+    ScriptFile, Warning,
 };
 pub use submission::Submission;
 pub use tag::Tag;

@@ -6,6 +6,14 @@ use crate::{Error, ErrorKind, Memory, Result, files::blocking};
 
 /// Reads a UTF-8 file of at most `max_bytes`, and [`clean`]s it.
 pub async fn read_file(path: &Path, max_bytes: u64) -> Result<String> {
+    match str::from_utf8(&read_bytes(path, max_bytes).await?) {
+        Ok(text) => Ok(clean(text).into_owned()),
+        Err(_) => Err(not_utf8(path)),
+    }
+}
+
+/// Reads a text file in any encoding that has no NUL bytes.
+pub(crate) async fn read_bytes(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
     let (owned, action) = (path.to_owned(), format!("read {}", path.display()));
     let bytes = blocking(move || {
         let mut bytes = Vec::new();
@@ -14,17 +22,26 @@ pub async fn read_file(path: &Path, max_bytes: u64) -> Result<String> {
     let bytes = bytes
         .await
         .map_err(|error| Error::io(&action, &error).with_hint("check the path and its permissions"))?;
-    let refuse = |cause: String, hint| Error::new(ErrorKind::Invalid, cause).with_hint(hint).during(&action);
     if bytes.len() as u64 > max_bytes {
-        return Err(refuse(
-            format!("it is over the limit of {}", Memory::bytes(max_bytes)),
-            "split it, or keep data in other files",
-        ));
+        let cause = format!("it is over the limit of {}", Memory::bytes(max_bytes));
+        let error = Error::new(ErrorKind::Invalid, cause).with_hint("split it, or keep data in other files");
+        return Err(error.during(action));
     }
-    match std::str::from_utf8(&bytes) {
-        Ok(text) if !text.contains('\0') => Ok(clean(text).into_owned()),
-        _ => Err(refuse("it is not UTF-8 text".into(), "save it as UTF-8, not as UTF-16 or Latin-1")),
-    }
+    if bytes.contains(&0) { Err(not_utf8(path)) } else { Ok(bytes) }
+}
+
+fn not_utf8(path: &Path) -> Error {
+    Error::new(ErrorKind::Invalid, "it is not UTF-8 text")
+        .with_hint("save it as UTF-8, not as UTF-16 or Latin-1")
+        .during(format!("read {}", path.display()))
+}
+
+/// [`clean`] for text in any encoding.
+pub(crate) fn clean_bytes(bytes: &[u8]) -> Vec<u8> {
+    // Read as Latin-1, each byte is one character, and comes back unchanged.
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let text: String = bytes.iter().copied().map(char::from).collect();
+    clean(&text).chars().map(|c| c as u8).collect()
 }
 
 /// Drops a byte-order mark, and ends each line with LF alone.

@@ -30,6 +30,7 @@
 pub mod batch;
 mod cli;
 mod complaints;
+mod export;
 mod failure;
 mod gres;
 mod ids;

@@ -116,10 +116,9 @@ fn mistakes_get_their_line() {
         ("#SBATCH --exclude=node[1-999999999]", "more than 1000000"),
         ("#SBATCH --array=0-99999999999", "not a list of indices"),
         ("#SBATCH --mem=1G --mem-per-cpu=1G", "clashes"),
-        ("#SBATCH --wait", "changes what sbatch does"),
+        ("#SBATCH --test-only", "changes what sbatch does"),
         ("#BSUB -gpus num=1", "did you mean -gpu"),
         ("#BSUB -W 1:00:00", "not a time limit"),
-        ("#BUSB -q gpu", "is not #BSUB"),
     ];
     for (line, words) in cases {
         assert_has(
@@ -127,6 +126,9 @@ fn mistakes_get_their_line() {
             &["line 2", words],
         );
     }
+    // A scheduler takes a misspelt marker for a comment, and runs the job.
+    let reading = batch::read(&Source::new("#!/bin/sh\n#BUSB -q gpu\ntrue\n")).unwrap();
+    assert_has(&reading.remarks[0].to_string(), &["line 2", "is not #BSUB"]);
 }
 
 #[test]

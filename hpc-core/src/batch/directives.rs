@@ -3,6 +3,7 @@ use crate::{Error, ErrorKind, Family, Result};
 /// A hundred times the longest real header.
 const MAX_WORDS: usize = 5000;
 const MAX_LINE_BYTES: usize = 128 << 10;
+const CURLY_QUOTES: [char; 5] = ['‘', '’', '“', '”', '„'];
 
 /// How one scheduler finds its directives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,14 +24,29 @@ pub struct Syntax {
 pub struct Word {
     /// The word.
     pub text: String,
-    /// Its line, from 1.
+    /// Its line, from 1. It is 0 for a variable.
     pub line: u32,
 }
 
 impl Word {
+    /// A word on a line or, with 0 for that, the name of a variable that stands for an option.
+    pub fn new(text: impl Into<String>, line: u32) -> Self {
+        Self { text: text.into(), line }
+    }
+
+    /// The words of a directive's line, after its marker.
+    pub fn split(rest: &str, line: u32) -> Result<Vec<Self>> {
+        Ok(split(rest, line)?.into_iter().map(|text| Self { text, line }).collect())
+    }
+
+    /// Where it stands, such as `line 3` or `SBATCH_GRES`.
+    pub fn place(&self) -> String {
+        if self.line == 0 { self.text.clone() } else { format!("line {}", self.line) }
+    }
+
     /// An error in the directive that this word belongs to.
     pub fn error(&self, cause: impl std::fmt::Display) -> Error {
-        on_line(self.line, cause)
+        Error::new(ErrorKind::Invalid, format!("{}: {cause}", self.place()))
     }
 
     /// The error for an option that is a slip of the pen away from one of these.
@@ -98,13 +114,26 @@ impl Syntax {
     pub fn words(self, text: &str, remarks: &mut Vec<String>) -> Result<Vec<Word>> {
         let (mut words, marker) = (Vec::new(), self.marker);
         for (number, line, counts) in self.lines(text) {
-            match (line.strip_prefix(marker), self.misspelt_marker(line)) {
-                (_, Some(first)) if counts => {
-                    return Err(on_line(number, format!("{first} is not {marker}"))
-                        .with_hint("correct it, or start it with ## to keep it as a comment"));
-                }
+            // Older releases of sbatch read `#SLURM` too.
+            let older = line
+                .strip_prefix("#SLURM ")
+                .filter(|rest| self == Self::SLURM && rest.trim_start().starts_with('-'));
+            match (line.strip_prefix(marker).or(older), self.misspelt_marker(line)) {
                 (Some(rest), _) if counts => {
-                    words.extend(split(rest, number)?.into_iter().map(|text| Word { text, line: number }))
+                    words.extend(Word::split(rest, number)?);
+                    if rest.split('#').next().is_some_and(|own| own.contains(CURLY_QUOTES))
+                        && remarks.len() < 20
+                    {
+                        remarks.push(format!(
+                            "line {number}: a typographic quote is part of the value, and quotes nothing"
+                        ));
+                    }
+                }
+                (_, Some(first)) if counts && remarks.len() < 20 => {
+                    remarks.push(format!(
+                        "line {number}: {first} is not {marker}, so {} ignores this line",
+                        self.family
+                    ));
                 }
                 _ if line.trim_start().starts_with(marker) && remarks.len() < 20 => {
                     let why = if counts { "it is indented" } else { "it comes after a command" };
@@ -153,8 +182,7 @@ fn split(line: &str, number: u32) -> Result<Vec<String>> {
             '"' | '\'' => (quote, word) = (Some(c), word.or(Some(String::new()))),
             '#' => break,
             ' ' | '\t' | '\r' => words.extend(word.take()),
-            '‘' | '’' | '“' | '”' | '„' | '\u{a0}' => return Err(typographic(number, c)),
-            '‐'..='―' | '−' if is_in_an_option => return Err(typographic(number, c)),
+            '\u{a0}' | '‐'..='―' | '−' if is_in_an_option => return Err(typographic(number, c)),
             _ => word.get_or_insert_default().push(c),
         }
     }
@@ -194,15 +222,16 @@ mod tests {
     }
 
     #[test]
-    fn slips_get_their_line() {
-        for line in [
-            "#SBTACH --time=5",
-            "#sbatch -p gpu",
-            "#SBATCH –p gpu",
-            "#SBATCH -J “a”",
-            "#SBATCH\u{a0}-H",
-            "#SBATCH -J 'a",
-        ] {
+    fn a_slip_that_the_scheduler_takes_gets_a_remark() {
+        for line in ["#SBTACH --time=5", "#sbatch -p gpu", "#xSBATCH -p gpu", "#SBATCH -J “a”"] {
+            let (_, remarks) = words(Syntax::SLURM, &format!("#!/bin/sh\n{line}\n")).unwrap();
+            assert!(remarks.len() == 1 && remarks[0].starts_with("line 2: "), "{line}");
+        }
+    }
+
+    #[test]
+    fn other_slips_are_refused_with_their_line() {
+        for line in ["#SBATCH –p gpu", "#SBATCH\u{a0}-H", "#SBATCH -J 'a"] {
             assert!(
                 words(Syntax::SLURM, &format!("#!/bin/sh\n{line}\n"))
                     .unwrap_err()

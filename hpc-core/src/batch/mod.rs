@@ -8,10 +8,17 @@ mod write;
 pub use directives::{Syntax, Word};
 pub use write::Written;
 
-use crate::{Family, JobSpec, text};
+use std::{collections::BTreeMap, fmt, path::PathBuf};
+
+use crate::{
+    Error, Family, JobSpec, Result, ScriptFile,
+    runner::{Command, CommandRunner, EnvFilter},
+    spec::validate::is_variable_name,
+    text,
+};
 
 /// A script to read.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Source {
     /// Its text, [`clean`](text::clean)ed.
@@ -23,19 +30,65 @@ pub struct Source {
     /// The scheduler that the job is for, where that is not the script's own. Directives are then turned into
     /// typed fields even where their meaning is only close.
     pub target: Option<Family>,
+    /// The environment that it is submitted from, where variables such as `SBATCH_GRES` stand for options.
+    pub variables: BTreeMap<String, String>,
+    path: Option<PathBuf>,
+    /// The file's bytes, where they are not UTF-8.
+    bytes: Option<Vec<u8>>,
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Source").field("text", &self.text).field("path", &self.path).finish_non_exhaustive()
+    }
 }
 
 impl Source {
-    /// A script with this text.
+    /// A script with this text, and no variables.
     pub fn new(text: &str) -> Self {
-        Self { text: text::clean(text).into_owned(), file_name: None, name: None, target: None }
+        Self {
+            text: text::clean(text).into_owned(),
+            file_name: None,
+            name: None,
+            target: None,
+            variables: BTreeMap::new(),
+            path: None,
+            bytes: None,
+        }
     }
 
-    /// The script in a file of up to 16 MiB.
-    pub async fn load(path: impl AsRef<std::path::Path>) -> crate::Result<Self> {
-        let text = text::read_file(path.as_ref(), JobSpec::MAX_SCRIPT_BYTES as u64).await?;
-        let file_name = path.as_ref().file_name().map(|name| name.to_string_lossy().into_owned());
-        Ok(Self { text, file_name, name: None, target: None })
+    /// The script in a file of up to 16 MiB, with this process's variables.
+    ///
+    /// Bytes that are not UTF-8 show as U+FFFD in [`text`](Self::text), and the job gets them unchanged.
+    pub async fn load(path: impl AsRef<std::path::Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let bytes = text::clean_bytes(&text::read_bytes(path, JobSpec::MAX_SCRIPT_BYTES as u64).await?);
+        let variables = std::env::vars_os();
+        Ok(Self {
+            text: String::from_utf8_lossy(&bytes).into_owned(),
+            file_name: path.file_name().map(|name| name.to_string_lossy().into_owned()),
+            variables: variables
+                .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+                .collect(),
+            path: std::path::absolute(path).ok().filter(|path| path.to_str().is_some()),
+            bytes: str::from_utf8(&bytes).is_err().then_some(bytes),
+            ..Self::new("")
+        })
+    }
+
+    /// Takes the variables of the host on which a runner submits, in place of this process's.
+    pub async fn with_variables_of(self, runner: &dyn CommandRunner) -> Result<Self> {
+        let mut command = Command::new("env", ["-0"]);
+        command.filter = EnvFilter { remove: &[], keep: &["SLURM_HINT"] };
+        let output = runner.run(&command).await?;
+        if !output.is_success() {
+            return Err(
+                Error::protocol("env failed", &output.stderr).during("read the remote host's variables")
+            );
+        }
+        let text = output.text();
+        let pairs = text.split('\0').filter_map(|entry| entry.split_once('='));
+        Ok(Self { variables: pairs.map(|(name, value)| (name.into(), value.into())).collect(), ..self })
     }
 
     /// Says which scheduler the job is for.
@@ -60,7 +113,23 @@ pub struct Reading {
 impl Reading {
     /// A job that runs the script, and asks for nothing yet.
     pub fn new(source: &Source) -> Self {
-        Self { spec: JobSpec::script(&source.text), remarks: Vec::new() }
+        let mut spec = JobSpec::script(&source.text);
+        if source.path.is_some() || source.bytes.is_some() {
+            let file = ScriptFile {
+                path: source.path.clone(),
+                bytes: source.bytes.clone(),
+                ..ScriptFile::default()
+            };
+            spec.script_file = Some(Box::new(file));
+        }
+        Self { spec, remarks: Vec::new() }
+    }
+
+    /// Lets the job inherit a variable that the scheduler's command is not shown, because it was read as an option.
+    pub fn inherit(&mut self, name: &str, value: &str) {
+        if is_variable_name(name) {
+            self.spec.script_file.get_or_insert_default().variables.insert(name.into(), value.into());
+        }
     }
 }
 

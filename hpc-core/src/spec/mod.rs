@@ -2,6 +2,7 @@ mod array;
 mod env;
 mod layout;
 mod parts;
+mod script_file;
 pub(crate) mod validate;
 
 use std::{
@@ -17,6 +18,7 @@ pub use env::EnvValue;
 pub use layout::Layout;
 pub(crate) use layout::NodeNeed;
 pub use parts::{Condition, Dependency, Family, HostMemory, Launcher, Native, Program, Warning};
+pub use script_file::ScriptFile;
 
 use crate::{GpuRequest, JobId, Memory, Signal, format::Format};
 
@@ -87,7 +89,7 @@ pub struct JobSpec {
     /// Variables, added to the user's own.
     #[serde(default)]
     pub env: BTreeMap<String, EnvValue>,
-    /// Whether the user's login profile is read first. Modules imply it.
+    /// Whether the user's login profile is read first. For modules it is read anyway, if `module` is missing.
     #[serde(default)]
     pub login_shell: bool,
     /// Environment modules to load.
@@ -124,6 +126,9 @@ pub struct JobSpec {
     pub native: Vec<Native>,
     /// The caller's name for this submission. Submitting it again returns the same job, also after a restart.
     pub key: Option<String>,
+    /// For a batch script that was read, where it came from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script_file: Option<Box<ScriptFile>>,
 }
 
 macro_rules! optional_setters {
@@ -189,6 +194,7 @@ impl JobSpec {
             warning: None,
             native: Vec::new(),
             key: None,
+            script_file: None,
         }
     }
 

@@ -157,7 +157,8 @@ pub struct Native {
     pub name: String,
     /// Its value.
     pub value: Option<String>,
-    /// The line of the batch script that it was read from. Such an option gives way to a field that is set.
+    /// The line of the batch script that it was read from, or 0 for a variable such as `SBATCH_GRES`. Such an option
+    /// gives way to a field that is set.
     pub line: Option<u32>,
 }
 
@@ -188,6 +189,12 @@ impl Native {
             .position(|names| names.contains(&self.name.as_str()))
     }
 
+    /// Whether it keeps what earlier jobs wrote to the logs.
+    pub(crate) fn appends_to_logs(&self) -> bool {
+        self.name.starts_with("--open")
+            && self.value.as_ref().is_some_and(|mode| mode.starts_with(['a', 'A']))
+    }
+
     /// Gives the option a value.
     pub fn value(self, value: impl Into<String>) -> Self {
         Self { value: Some(value.into()), ..self }
@@ -198,6 +205,10 @@ impl Native {
 impl fmt::Display for Native {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)?;
-        self.line.iter().try_for_each(|line| write!(f, " (line {line})"))
+        match self.line {
+            Some(0) => f.write_str(" (from a variable)"),
+            Some(line) => write!(f, " (line {line})"),
+            None => Ok(()),
+        }
     }
 }

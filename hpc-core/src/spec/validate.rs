@@ -215,12 +215,15 @@ impl JobSpec {
     }
 
     fn validate_env(&self) -> Result<()> {
+        for (name, value) in self.script_file.iter().flat_map(|file| &file.variables) {
+            if !is_variable_name(name) {
+                return refuse("script_file", format!("{name:?} is not a variable's name"), "leave it out");
+            }
+            check_text("script_file", value, MAX_WORD_BYTES)?;
+        }
         for (name, value) in &self.env {
             let field = format!("env.{}", name.escape_debug());
-            let is_name = name.len() <= 256
-                && name.starts_with(|c: char| !c.is_ascii_digit())
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-            if !is_name {
+            if !is_variable_name(name) {
                 return refuse(&field, "this is not a variable's name", "use letters, digits and _");
             }
             if SHELL_VARIABLES.contains(&name.as_str()) || script::is_reserved(name) {
@@ -269,6 +272,12 @@ impl JobSpec {
             None => Ok(()),
         }
     }
+}
+
+pub(crate) fn is_variable_name(name: &str) -> bool {
+    name.len() <= 256
+        && name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 /// The path as text, if a scheduler can be given it.

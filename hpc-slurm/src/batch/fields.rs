@@ -7,7 +7,7 @@ use hpc_core::{
 };
 
 use super::read::Directive;
-use crate::values;
+use crate::{export::Export, values};
 
 pub(super) struct Fields {
     pub(super) spec: JobSpec,
@@ -87,7 +87,7 @@ impl Fields {
                 let limit = values::duration(value).filter(|_| !value.contains('.')).ok_or_else(refuse)?;
                 return Ok((!limit.is_zero()).then(|| spec.time_limit = Some(limit)));
             }
-            "array" => spec.array = Some(value.parse()?),
+            "array" => spec.array = Some(value.replace(['[', ']'], "").parse()?),
             "hold" => spec.hold = true,
             "requeue" | "no-requeue" => spec.requeue = Some(directive.long == "requeue"),
             "exclusive" if value.is_empty() => spec.exclusive = true,
@@ -165,10 +165,16 @@ impl Fields {
 
     /// `ALL,A=1` adds variables. A list without `ALL` also takes the others away.
     fn set_variables(&mut self, list: &str) -> Option<()> {
-        let mut entries = list.split(',');
-        entries.next().filter(|first| first.eq_ignore_ascii_case("ALL"))?;
-        let pairs: Vec<_> = entries.filter_map(|entry| entry.split_once('=')).collect();
-        self.spec = pairs.into_iter().fold(self.spec.clone(), |spec, (name, value)| spec.env(name, value));
+        let export = Export::parse(list);
+        if !export.takes_all {
+            return None;
+        }
+        let spec = export.assignments().fold(self.spec.clone(), |spec, (name, value)| spec.env(name, value));
+        // sbatch also takes names that a spec refuses, such as CUDA_VISIBLE_DEVICES beside a GPU.
+        if spec.validate().is_err_and(|error| error.field().is_some_and(|field| field.starts_with("env"))) {
+            return None;
+        }
+        self.spec = spec;
         Some(())
     }
 

@@ -15,10 +15,13 @@
 //! ```
 
 mod fields;
+mod other_headers;
 mod read;
+mod variables;
 
 pub use hpc_core::batch::*;
 use hpc_core::{JobSpec, Profile, Result};
+pub(crate) use read::options_in;
 pub use read::read;
 
 use crate::{cli::sbatch, lower};

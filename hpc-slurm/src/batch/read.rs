@@ -5,7 +5,7 @@ use hpc_core::{
     batch::{Reading, Source, Syntax, Word},
 };
 
-use super::fields::Fields;
+use super::{fields::Fields, other_headers, variables};
 use crate::{
     lower,
     options::{self, Known, Takes},
@@ -19,6 +19,10 @@ pub(super) struct Directive {
 }
 
 impl Directive {
+    pub(super) fn new(long: &str, value: Option<&str>, word: &Word) -> Self {
+        Self { long: long.to_owned(), value: value.map(Into::into), word: word.clone() }
+    }
+
     pub(super) fn native(&self, value: Option<&str>) -> Native {
         let mut option = Native::slurm(&format!("--{}", self.long));
         (option.value, option.line) = (value.map(Into::into), Some(self.word.line));
@@ -35,15 +39,25 @@ impl Directive {
 /// Reads a script by sbatch's rules. A mistake in a directive is refused with its line.
 pub fn read(source: &Source) -> Result<Reading> {
     let mut reading = Reading::new(source);
-    let mut directives = directives(Syntax::SLURM.words(&source.text, &mut reading.remarks)?)?;
+    let is_at_home = source.target.is_none_or(|family| family == Family::Slurm);
+    let mut all = directives(Syntax::SLURM.words(&source.text, &mut reading.remarks)?)?;
+    if all.iter().all(|directive| directive.long != "ignore-pbs")
+        && !source.variables.contains_key("SBATCH_IGNORE_PBS")
+    {
+        all.extend(other_headers::read(&source.text, is_at_home, &mut reading.remarks));
+    }
+    if is_at_home {
+        variables::add(source, &mut all, &mut reading);
+    }
+    let mut directives = in_effect(all);
+    correct_slips(&mut directives, &mut reading.remarks);
     // File names and memory depend on the name, the array and the GPUs.
     directives.sort_by_key(|directive| {
         matches!(
             &*directive.long,
-            "input" | "output" | "error" | "mem-per-gpu" | "ntasks-per-node" | "signal"
+            "input" | "output" | "error" | "mem-per-gpu" | "ntasks-per-node" | "signal" | "export"
         )
     });
-    let is_at_home = source.target.is_none_or(|family| family == Family::Slurm);
     let names_gpus = |directive: &&Directive| {
         directive.long.starts_with("gpus")
             || directive.long == "gres" && directive.value.iter().any(|list| list.contains("gpu"))
@@ -56,12 +70,16 @@ pub fn read(source: &Source) -> Result<Reading> {
     let name = directives
         .iter()
         .find(|directive| directive.long == "job-name")
-        .and_then(|directive| directive.value.clone());
+        .and_then(|directive| directive.value.clone())
+        .filter(|name| !name.is_empty());
     fields.spec.name = source.name.clone().or(name).or(source.file_name.clone());
     for directive in &directives {
         fields.add(directive).map_err(|error| directive.error(&error))?;
     }
     reading.spec = fields.spec;
+    if let Some(workdir) = reading.spec.workdir.clone() {
+        reading.spec.script_file.get_or_insert_default().workdir = Some(workdir);
+    }
     for option in &reading.spec.native {
         lower::checked(option, &reading.spec)?.ok_or_else(|| {
             Error::invalid("native", format!("{option} clashes with another directive"))
@@ -71,7 +89,63 @@ pub fn read(source: &Source) -> Result<Reading> {
     Ok(reading)
 }
 
-/// The options in order, less those that a later one replaces.
+/// The options that sbatch would find in a script's `#SBATCH` lines, by their full names.
+pub(crate) fn options_in(text: &str) -> Option<Vec<(String, Option<String>)>> {
+    let all = directives(Syntax::SLURM.words(text, &mut Vec::new()).ok()?).ok()?;
+    Some(
+        in_effect(all)
+            .into_iter()
+            .map(|directive| (format!("--{}", directive.long), directive.value))
+            .collect(),
+    )
+}
+
+/// Drops the options that a later one replaces, and joins those that add up.
+fn in_effect(all: Vec<Directive>) -> Vec<Directive> {
+    let mut directives = Vec::<Directive>::new();
+    for mut directive in all {
+        let is_same = |earlier: &Directive| {
+            earlier.long.trim_start_matches("no-") == directive.long.trim_start_matches("no-")
+        };
+        if let Some(place) = directives.iter().position(is_same) {
+            let earlier = directives.remove(place);
+            if let ("mail-type" | "gres-flags", Some(first), Some(second)) =
+                (&*directive.long, earlier.value, &directive.value)
+            {
+                let words = first
+                    .split(',')
+                    .chain(second.split(','))
+                    .filter(|word| !word.eq_ignore_ascii_case("none"));
+                let list = words.collect::<Vec<_>>().join(",");
+                directive.value = Some(if list.is_empty() { second.clone() } else { list });
+            }
+        }
+        directives.push(directive);
+    }
+    directives
+}
+
+/// Does as sbatch does with directives that it takes, and that were hardly meant.
+fn correct_slips(directives: &mut Vec<Directive>, remarks: &mut Vec<String>) {
+    for wait in directives.extract_if(.., |directive| directive.long == "wait") {
+        remarks
+            .push(format!("{}: --wait has no effect here; `hpc run` and `hpc wait` wait", wait.word.place()));
+    }
+    let number = |directive: &Directive| directive.value.as_ref()?.parse::<u32>().ok();
+    let tasks = directives.iter().find(|directive| directive.long == "ntasks").and_then(number);
+    if let Some(nodes) = directives.iter_mut().find(|directive| directive.long == "nodes")
+        && let (Some(asked), Some(tasks)) = (number(nodes), tasks)
+        && tasks < asked
+    {
+        remarks.push(format!(
+            "{}: the job gets {tasks} of its {asked} nodes, because a task runs on one node; ask for more tasks to use all",
+            nodes.word.place()
+        ));
+        nodes.value = Some(tasks.to_string());
+    }
+}
+
+/// The options in order.
 fn directives(words: Vec<Word>) -> Result<Vec<Directive>> {
     let (mut words, mut directives) = (words.into_iter(), Vec::<Directive>::new());
     while let Some(word) = words.next() {
@@ -92,8 +166,6 @@ fn directives(words: Vec<Word>) -> Result<Vec<Directive>> {
                 }
                 (_, value) => value.map(Into::into),
             };
-            directives
-                .retain(|earlier| earlier.long.trim_start_matches("no-") != long.trim_start_matches("no-"));
             directives.push(Directive { long: long.to_owned(), value, word: word.clone() });
             Ok(())
         };

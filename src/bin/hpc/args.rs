@@ -331,6 +331,9 @@ impl JobArgs {
         };
         let mut source = Source::load(path).await.map_err(as_program)?.target(cluster.backend.family());
         source.name.clone_from(&self.name);
+        if let Some(runner) = &cluster.capabilities().await?.remote {
+            source = source.with_variables_of(&**runner).await?;
+        }
         let reading = batch::read(&source)?;
         reading.remarks.iter().for_each(|remark| crate::output::remark(format_args!("{remark}")));
         Ok(reading.spec)
