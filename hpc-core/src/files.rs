@@ -6,6 +6,7 @@ use std::{
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use crate::{
@@ -47,40 +48,57 @@ impl Files {
         }
     }
 
+    pub(crate) async fn is_folder(&self, path: &Path) -> Result<bool> {
+        if self.is_remote() {
+            let reply =
+                self.remote(r#"[ -d "$1" ] || exit 44"#, &[&path.to_string_lossy()], String::new()).await?;
+            return Ok(reply.is_some());
+        }
+        let path = path.to_owned();
+        blocking(move || Ok(path.is_dir())).await.map_err(|error| Error::io("look at a folder", &error))
+    }
+
     /// Up to `most` bytes from `offset` or, with none, from the end. `None` if there is no such file.
-    /// A file that has become shorter than `offset` was written anew, and is read from its start.
+    /// A pipe or a device, such as `/dev/null`, reads as empty.
     pub(crate) async fn read(&self, path: &Path, offset: Option<u64>, most: u64) -> Result<Option<Chunk>> {
         let action = || format!("read {}", path.display());
         if self.is_remote() {
-            const READ: &str = r#"[ -e "$1" ] || exit 44; size=$(wc -c <"$1") || exit; from=${2:-$((size - $3))}
-                [ "$from" -ge 0 ] && [ "$from" -le $size ] || from=0; echo "$from"; tail -c +$((from + 1)) "$1" | head -c "$3""#;
-            let args = [
-                &*path.to_string_lossy(),
-                &offset.map_or_else(String::new, |n| n.to_string()),
-                &most.to_string(),
-            ];
-            let reply =
-                self.remote(READ, &args, String::new()).await.map_err(|error| error.during(action()))?;
-            return Ok(reply.and_then(|mut reply| {
-                let bytes = reply.split_off(reply.iter().position(|byte| *byte == b'\n')? + 1);
-                Some(Chunk { offset: String::from_utf8_lossy(&reply).trim().parse().ok()?, bytes })
-            }));
+            return self.read_remote(path, offset, most).await.map_err(|error| error.during(action()));
         }
         let owned = path.to_owned();
         let chunk = blocking(move || {
-            let mut file = fs::File::open(owned)?;
-            let size = file.metadata()?.len();
-            let offset =
-                Some(offset.unwrap_or(size.saturating_sub(most))).filter(|from| *from <= size).unwrap_or(0);
-            let mut bytes = Vec::new();
-            file.seek(io::SeekFrom::Start(offset))?;
-            file.take(most).read_to_end(&mut bytes)?;
-            Ok(Chunk { offset, bytes })
+            let mut chunk = Chunk { bytes: Vec::new(), size: 0, modified: UNIX_EPOCH };
+            if fs::metadata(&owned)?.is_file() {
+                // Opening a file is what makes NFS look for changes to it.
+                let mut file = fs::File::open(owned)?;
+                let about = file.metadata()?;
+                (chunk.size, chunk.modified) = (about.len(), about.modified()?);
+                file.seek(io::SeekFrom::Start(offset.unwrap_or(about.len().saturating_sub(most))))?;
+                file.take(most).read_to_end(&mut chunk.bytes)?;
+            }
+            Ok(chunk)
         });
         match chunk.await {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                Ok(None)
+            }
             chunk => chunk.map(Some).map_err(|error| Error::io(action(), &error)),
         }
+    }
+
+    async fn read_remote(&self, path: &Path, offset: Option<u64>, most: u64) -> Result<Option<Chunk>> {
+        const READ: &str = r#"[ -e "$1" ] || exit 44; [ -f "$1" ] || { echo 0 0; exit; }; : <"$1" && stat -Lc '%s %Y' "$1" || exit
+            if [ -n "$2" ]; then tail -c +$(($2 + 1)) "$1" | head -c "$3"; else tail -c "$3" "$1"; fi"#;
+        let offset = offset.map(|offset| offset.to_string()).unwrap_or_default();
+        let reply =
+            self.remote(READ, &[&path.to_string_lossy(), &offset, &most.to_string()], String::new()).await?;
+        Ok(reply.and_then(|mut reply| {
+            let bytes = reply.split_off(reply.iter().position(|byte| *byte == b'\n')? + 1);
+            let about = String::from_utf8_lossy(&reply);
+            let (size, seconds) = about.trim().split_once(' ')?;
+            let modified = UNIX_EPOCH.checked_add(Duration::from_secs(seconds.parse().ok()?))?;
+            Some(Chunk { bytes, size: size.parse().ok()?, modified })
+        }))
     }
 
     /// Removes those of these files that exist.
@@ -105,6 +123,9 @@ impl Files {
 }
 
 pub(crate) struct Chunk {
-    pub(crate) offset: u64,
     pub(crate) bytes: Vec<u8>,
+    /// The size of the whole file.
+    pub(crate) size: u64,
+    /// When the file was last written, by its file system's clock.
+    pub(crate) modified: SystemTime,
 }

@@ -54,14 +54,14 @@ pub use inventory::{Node, NodeGpus, NodeState, Queue, Shares};
 pub use local::{Local, LocalGpu};
 pub use log_path::{LogPath, PathPart, Streams};
 pub use profile::Profile;
-pub use record::{AllocatedGpus, JobRecord, JobState, Outcome};
+pub use record::{AllocatedGpus, JobRecord, JobState, Outcome, StartFailure};
 pub use scheduler::{Accepted, Action, Capabilities, Control, JobQuery, Listing, Preview, Scheduler};
 pub use signal::Signal;
 pub use spec::{
     Array, Condition, Dependency, EnvValue, Family, HostMemory, JobSpec, Launcher, Layout, Native, Program,
     ScriptFile, Warning,
 };
-pub use submission::Submission;
+pub use submission::{Presence, Submission};
 pub use tag::Tag;
 pub use units::Memory;
 

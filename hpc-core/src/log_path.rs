@@ -52,6 +52,11 @@ impl LogPath {
         Ok(Self(parts))
     }
 
+    /// Whether the path holds the job's number, so that no other job has used it.
+    pub fn has_number(&self) -> bool {
+        self.0.contains(&PathPart::Number)
+    }
+
     /// Its pieces, in order.
     pub fn parts(&self) -> &[PathPart] {
         &self.0
@@ -87,4 +92,14 @@ pub struct Streams {
     /// Whether a native option names a stream, so that only the scheduler knows where the logs are.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) are_native: bool,
+    /// Whether a native option keeps what earlier jobs wrote to the logs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) are_appended_to: bool,
+}
+
+impl Streams {
+    /// Whether only the node can tell which files the logs are, or where in them the job's output begins.
+    pub(crate) fn need_the_node(&self) -> bool {
+        self.are_native || self.are_appended_to
+    }
 }

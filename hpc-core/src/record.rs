@@ -74,6 +74,42 @@ impl fmt::Display for JobState {
     }
 }
 
+/// Why a job failed before its program started. The record's `reason` says more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum StartFailure {
+    /// The working directory is missing, or closed to the user.
+    Workdir,
+    /// A log, or the file for standard input, could not be opened.
+    Log,
+    /// A login file ended the job, the scheduler dropped a variable, or no temporary folder could be written.
+    Environment,
+    /// A module could not be loaded.
+    Module,
+    /// A set-up line failed.
+    Setup,
+}
+
+impl StartFailure {
+    /// Reads the name that the job script uses, which is the one in JSON.
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        serde_json::from_value(name.into()).ok()
+    }
+}
+
+impl fmt::Display for StartFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Workdir => "its working directory could not be entered",
+            Self::Log => "its input or log file could not be opened",
+            Self::Environment => "its environment could not be set up",
+            Self::Module => "a module could not be loaded",
+            Self::Setup => "a set-up line failed",
+        })
+    }
+}
+
 /// GPUs of one card that a job was given, over all its nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -105,6 +141,9 @@ pub struct JobRecord {
     pub exit_code: Option<i32>,
     /// The signal that the scheduler saw end the job.
     pub signal: Option<i32>,
+    /// For a job that failed before its program started, the cause.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_failure: Option<StartFailure>,
     /// How many times it has been requeued.
     pub attempt: u32,
     /// The job's name.
@@ -144,6 +183,7 @@ impl JobRecord {
             reason: None,
             exit_code: None,
             signal: None,
+            start_failure: None,
             attempt: 0,
             name: None,
             user: None,
@@ -244,6 +284,20 @@ impl Outcome {
         self.0.signal
     }
 
+    /// Why the job failed before its program started, if it did.
+    ///
+    /// ```
+    /// use hpc_core::{StartFailure, prelude::*};
+    ///
+    /// # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+    /// let job = Client::new(Local::new()).submit(JobSpec::new("true").workdir("/no/such/folder")).await?;
+    /// assert_eq!(job.wait().await?.start_failure(), Some(StartFailure::Workdir));
+    /// # Ok(()) }
+    /// ```
+    pub fn start_failure(&self) -> Option<StartFailure> {
+        self.0.start_failure
+    }
+
     /// Times, nodes, GPUs and the rest.
     pub fn record(&self) -> &JobRecord {
         &self.0
@@ -263,6 +317,9 @@ impl Outcome {
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.state())?;
+        if let Some(failure) = self.start_failure() {
+            return write!(f, " ({failure})");
+        }
         match (self.exit_code(), self.signal()) {
             (Some(code @ 1..), _) => write!(f, " (exit code {code})"),
             (_, Some(signal)) => write!(f, " (signal {signal})"),

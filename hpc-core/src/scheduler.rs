@@ -70,6 +70,10 @@ pub struct Capabilities {
     pub remote: Option<Arc<dyn CommandRunner>>,
     /// Whether jobs are sure to see the files that the client does, here or through `remote`.
     pub shares_files: bool,
+    /// Whether the site has logs keep what earlier jobs wrote to them.
+    pub appends_to_logs: bool,
+    /// Whether the scheduler opens logs before the job script runs. The client then looks for each working directory.
+    pub opens_logs: bool,
     /// Tells of each change, for a scheduler in this process. Such a one is polled with no load budget.
     pub changes: Option<tokio::sync::watch::Receiver<()>>,
 }
@@ -87,6 +91,8 @@ impl Capabilities {
             message_timeout: Duration::from_secs(10),
             remote: None,
             shares_files: true,
+            appends_to_logs: false,
+            opens_logs: false,
             changes: None,
         }
     }
@@ -126,12 +132,14 @@ pub struct Accepted {
     pub id: JobId,
     /// What else the scheduler or the site said.
     pub notes: Vec<String>,
+    /// Whether the job script runs the job. A job that goes without is only followed by polls.
+    pub leaves_receipts: bool,
 }
 
 impl Accepted {
     /// An answer with no notes.
     pub fn new(id: JobId) -> Self {
-        Self { id, notes: Vec::new() }
+        Self { id, notes: Vec::new(), leaves_receipts: true }
     }
 }
 

@@ -20,16 +20,30 @@ pub fn quote(text: &str) -> Cow<'_, str> {
     if !text.bytes().any(|b| b.is_ascii_control()) {
         return format!("'{}'", text.replace('\'', r"'\''")).into();
     }
+    escape(text.as_bytes()).into()
+}
+
+/// [`quote`] for text in any encoding.
+pub(crate) fn quote_bytes(bytes: &[u8]) -> Cow<'_, str> {
+    str::from_utf8(bytes).map_or_else(|_| escape(bytes).into(), quote)
+}
+
+fn escape(bytes: &[u8]) -> String {
     let mut quoted = String::from("$'");
-    for c in text.chars() {
-        match c {
-            '\n' => quoted.push_str(r"\n"),
-            '\'' | '\\' => quoted.extend(['\\', c]),
-            _ if c.is_ascii_control() => _ = write!(quoted, "\\{:03o}", c as u8),
-            _ => quoted.push(c),
+    for chunk in bytes.utf8_chunks() {
+        for c in chunk.valid().chars() {
+            match c {
+                '\n' => quoted.push_str(r"\n"),
+                '\'' | '\\' => quoted.extend(['\\', c]),
+                _ if c.is_ascii_control() => _ = write!(quoted, "\\{:03o}", c as u8),
+                _ => quoted.push(c),
+            }
+        }
+        for byte in chunk.invalid() {
+            let _ = write!(quoted, "\\{byte:03o}");
         }
     }
-    (quoted + "'").into()
+    quoted + "'"
 }
 
 /// Quotes each word, and joins them with spaces.

@@ -1,9 +1,24 @@
-use std::{fmt, path::Path, sync::Arc};
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use crate::{
-    Error, Family, GpuPlan, JobSpec, Native, Result, Streams, Tag, log_path::LogPath, profile::TagPlace,
-    spec::validate::path_text,
+    Error, Family, GpuPlan, JobSpec, Native, Program, Result, ScriptFile, Streams, Tag, log_path::LogPath,
+    profile::TagPlace, spec::validate::path_text, state::receipt::JobPaths,
 };
+
+/// What the client knows of a folder on the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    /// It is there.
+    Present,
+    /// It is not there now.
+    Missing,
+    /// The client cannot look.
+    Unknown,
+}
 
 /// A job that is ready for a backend: checked, with absolute paths and its GPUs in the site's terms.
 ///
@@ -12,14 +27,18 @@ use crate::{
 pub struct Submission {
     pub(crate) spec: JobSpec,
     pub(crate) workdir: String,
+    pub(crate) workdir_presence: Presence,
+    /// The directory that relative paths in the spec started from.
+    pub(crate) caller_dir: Option<String>,
+    /// The home directory that `~` stands for, on a cluster that is reached through a remote runner.
+    pub(crate) remote_home: Option<PathBuf>,
     pub(crate) streams: Streams,
     pub(crate) gpus: Option<GpuPlan>,
     pub(crate) notes: Vec<String>,
     /// With no queue named, those that have its GPUs where the default one may not.
     pub(crate) other_queues: Vec<String>,
     pub(crate) comment: Option<String>,
-    /// The path of the job's receipt, up to its id.
-    pub(crate) receipt: Option<String>,
+    pub(crate) receipt: Option<JobPaths>,
     /// What sets each task apart, where several specs were packed into one array.
     pub(crate) packed: Vec<PackedTask>,
 }
@@ -64,6 +83,9 @@ impl Submission {
         Ok(Self {
             spec,
             workdir,
+            workdir_presence: Presence::Present,
+            caller_dir: None,
+            remote_home: None,
             streams,
             gpus: None,
             notes,
@@ -82,6 +104,48 @@ impl Submission {
     /// The absolute working directory.
     pub fn workdir(&self) -> &str {
         &self.workdir
+    }
+
+    /// Whether the working directory exists. It is looked for only where the scheduler
+    /// [opens logs itself](crate::Capabilities::opens_logs), and so would make it or blame the log.
+    pub fn workdir_presence(&self) -> Presence {
+        self.workdir_presence
+    }
+
+    /// The directory to submit from, where the scheduler's command does not run in the caller's own.
+    ///
+    /// That is the working directory, unless a script's own directive chose that.
+    pub fn submit_dir(&self) -> &str {
+        match (&self.caller_dir, self.script_file().and_then(|file| file.workdir.as_ref())) {
+            (Some(caller_dir), Some(own)) if Path::new(caller_dir).join(own) == Path::new(&self.workdir) => {
+                caller_dir
+            }
+            _ => &self.workdir,
+        }
+    }
+
+    /// Where the spec's script came from.
+    pub fn script_file(&self) -> Option<&ScriptFile> {
+        self.spec.script_file.as_deref().filter(|_| matches!(self.spec.program, Program::Script(_)))
+    }
+
+    /// The spec's script, byte for byte as its file has it where that is not UTF-8.
+    pub fn script_bytes(&self) -> Option<&[u8]> {
+        let Program::Script(text) = &self.spec.program else { return None };
+        match self.script_file().and_then(|file| file.bytes.as_deref()) {
+            Some(bytes) if String::from_utf8_lossy(bytes) == *text => Some(bytes),
+            _ => Some(text.as_bytes()),
+        }
+    }
+
+    /// Whether several specs were packed into this one array.
+    pub fn is_packed(&self) -> bool {
+        !self.packed.is_empty()
+    }
+
+    /// Whether the packed specs name different logs, which the job script then opens.
+    pub(crate) fn has_logs_for_each_task(&self) -> bool {
+        self.packed.first().is_some_and(|task| task.streams.is_some())
     }
 
     /// Where the standard streams go.
@@ -133,7 +197,7 @@ impl Submission {
         let is_comment = |option: &mut Native| matches!(option.name.as_str(), "--comment" | "-Jd");
         let own = self.spec.native.extract_if(.., is_comment).last().and_then(|option| option.value);
         self.comment = match (place, own) {
-            (TagPlace::Comment, Some(own)) => Some(format!("{own} {tag}")),
+            (TagPlace::Comment, Some(own)) => Some(tag.added_to(&own)),
             (TagPlace::Comment, None) => Some(tag.to_string()),
             (TagPlace::Name, own) => {
                 self.spec.name = Some(format!("{}.{tag}", self.spec.display_name()));
@@ -161,6 +225,16 @@ pub(crate) fn streams(
         stdin: stdin.map(|pattern| path("stdin", pattern)).transpose()?,
         stderr: stderr.filter(|stderr| *stderr != stdout),
         are_native: false,
+        are_appended_to: false,
         stdout,
     })
+}
+
+/// The path with `home` in place of a first `~`.
+pub(crate) fn expand_home(path: &Path, home: Option<&Path>) -> PathBuf {
+    match (home, path.strip_prefix("~")) {
+        (Some(home), Ok(rest)) if rest.as_os_str().is_empty() => home.to_owned(),
+        (Some(home), Ok(rest)) => home.join(rest),
+        _ => path.to_owned(),
+    }
 }

@@ -1,6 +1,7 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{Error, JobRecord, Result};
 
@@ -20,9 +21,24 @@ impl Tag {
 
     /// The tag in a job's comment or name.
     pub fn of(record: &JobRecord) -> Option<Self> {
-        let within =
-            |text: &String| text[text.find(PREFIX)?..].split_whitespace().find_map(|word| word.parse().ok());
+        let within = |text: &String| {
+            let mut words =
+                text[text.find(PREFIX)?..].split(|c: char| c.is_whitespace() || "\"`".contains(c));
+            words.find_map(|word| word.parse().ok())
+        };
         record.comment.iter().chain(&record.name).find_map(within)
+    }
+
+    /// A caller's comment with this tag in it. Sites read comments that are JSON, so those stay JSON.
+    pub(crate) fn added_to(&self, comment: &str) -> String {
+        let (start, addition, end) = match serde_json::from_str(comment) {
+            Ok(Value::Object(_)) => ('{', format!(r#""hpc":"{self}""#), '}'),
+            Ok(Value::Array(_)) => ('[', format!(r#""{self}""#), ']'),
+            _ => return format!("{comment} {self}"),
+        };
+        let open = comment.trim_end().strip_suffix(end).unwrap_or(comment).trim_end();
+        let comma = if open.ends_with(start) { "" } else { "," };
+        format!("{open}{comma}{addition}{end}")
     }
 
     fn part(&self, place: usize) -> &str {
@@ -87,5 +103,31 @@ impl TryFrom<String> for Tag {
 impl From<Tag> for String {
     fn from(tag: Tag) -> Self {
         tag.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{JobId, JobState};
+
+    #[test]
+    fn a_comment_keeps_its_form_and_gives_the_tag_back() {
+        let tag = Tag::new("a", "b", 1);
+        for (own, expected) in [
+            ("my run", "my run hpc:a:b:1"),
+            (r#"{"n": {"m": 1}} "#, r#"{"n": {"m": 1},"hpc":"hpc:a:b:1"}"#),
+            ("{ }", r#"{"hpc":"hpc:a:b:1"}"#),
+            ("[[1]]", r#"[[1],"hpc:a:b:1"]"#),
+            ("{not json}", "{not json} hpc:a:b:1"),
+        ] {
+            assert_eq!(tag.added_to(own), expected);
+            // Accounting turns double quotes into backticks.
+            for comment in [expected.to_owned(), expected.replace('"', "`")] {
+                let record =
+                    JobRecord { comment: Some(comment), ..JobRecord::new(JobId::new(1), JobState::Held) };
+                assert_eq!(Tag::of(&record), Some(tag.clone()));
+            }
+        }
     }
 }

@@ -1,9 +1,9 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use hpc_core::{
-    Accepted, Condition, Dependency, Error, JobId, JobSpec, Native, Result, Signal, Submission,
+    Accepted, Condition, Dependency, Error, JobId, JobSpec, LogPath, Native, Result, Submission,
     runner::{Command, Output},
-    script::{self, Dialect},
+    script::{self, Dialect, LogMode, OwnTask},
     units::whole_minutes,
 };
 
@@ -196,8 +196,19 @@ impl Lsf {
         let mut dialect =
             Dialect::new("$LSB_JOBID", "$((LSB_JOBINDEX - 1))", vec!["blaunch".into(), "-z".into()]);
         // LSF itself would hold the output back until the end, and mix its report into it.
-        (dialect.redirects, dialect.ending_signal) =
-            (!leave_streams_to_lsf(&mut options, submission), Some(Signal::Usr2));
+        dialect.redirects = !leave_streams_to_lsf(&mut options, submission);
+        dialect.functions.push(include_str!("job.sh"));
+        dialect.own_task = Some(OwnTask {
+            id: "$LSB_JOBID",
+            name: "${LSB_JOBID}[$LSB_JOBINDEX]",
+            commands: &["bjobs", "bkill", "bmod", "brequeue", "bresume", "bstop"],
+        });
+        // LSF does not tell a job its attempt. A log that is named after the job can only hold the job's own text.
+        let streams = submission.streams();
+        let are_own = streams.stdout.has_number() && streams.stderr.as_ref().is_none_or(LogPath::has_number);
+        if !dialect.redirects || are_own {
+            dialect.log_mode = LogMode::Keep;
+        }
         options.extend(dialect.redirects.then(|| ("-o".into(), Some("/dev/null".into()))));
         dialect.launcher_hosts = Some(
             r#""$(if [ -r "$LSB_DJOB_HOSTFILE" ]; then tr '\n' ' ' <"$LSB_DJOB_HOSTFILE"; else echo "$LSB_HOSTS"; fi)""#,

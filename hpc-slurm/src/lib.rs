@@ -34,6 +34,7 @@ mod export;
 mod failure;
 mod gres;
 mod ids;
+mod job_script;
 mod jwt;
 mod lower;
 mod options;

@@ -4,9 +4,7 @@ use std::time::UNIX_EPOCH;
 
 use hpc_core::{
     Condition, Error, GpuOption, GpuScope, GpuUnit, HostMemory, JobSpec, LogPath, Native, Result, Submission,
-    Warning,
-    script::{self, Dialect, JobScript},
-    units::whole_minutes,
+    Warning, units::whole_minutes,
 };
 
 use crate::{
@@ -15,6 +13,7 @@ use crate::{
 };
 
 /// Both renderers take this apart without `..`, so a new field does not compile until both handle it.
+#[derive(Clone)]
 pub(crate) struct Lowered {
     pub(crate) name: String,
     pub(crate) comment: Option<String>,
@@ -57,17 +56,18 @@ pub(crate) enum MemoryScope {
     Gpu,
 }
 
-pub(crate) fn script(submission: &Submission, adjust: impl FnOnce(&mut Dialect)) -> JobScript {
-    // Some releases' srun does not inherit the CPUs of each task from the job.
-    let cpus = submission.spec().cpus_per_task.map(|cpus| format!("--cpus-per-task={cpus}"));
-    let launcher = ["srun".to_owned(), "--export=ALL".to_owned()]
-        .into_iter()
-        .chain(cpus)
-        .chain(["--".to_owned()])
-        .collect();
-    let mut dialect = Dialect::new("${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}", "$SLURM_ARRAY_TASK_ID", launcher);
-    adjust(&mut dialect);
-    script::render(submission, &dialect)
+impl Lowered {
+    /// The value of a native option, or an empty one if it has none.
+    pub(crate) fn native_value(&self, name: &str) -> Option<&str> {
+        let option = self.native.iter().rfind(|option| option.name == name)?;
+        Some(option.value.as_deref().unwrap_or_default())
+    }
+
+    /// The pattern for `--output` or `--error`, whether a field or a native option gives it.
+    pub(crate) fn log(&self, name: &str) -> Option<&str> {
+        let typed = if name == "--output" { &self.stdout } else { &self.stderr };
+        typed.as_deref().or(self.native_value(name))
+    }
 }
 
 pub(crate) fn lower(submission: &Submission) -> Result<Lowered> {
@@ -133,7 +133,11 @@ pub(crate) fn lower(submission: &Submission) -> Result<Lowered> {
         workdir: submission.workdir().to_owned(),
         stdin: path("stdin", "--input", streams.stdin.as_ref())?,
         stdout: path("stdout", "--output", Some(&streams.stdout))?,
-        stderr: path("stderr", "--error", streams.stderr.as_ref())?,
+        stderr: path(
+            "stderr",
+            "--error",
+            streams.stderr.as_ref().or(spec.stderr.as_ref().and(Some(&streams.stdout))),
+        )?,
         constraint: constraint(features.collect()),
         exclude,
         exclusive: spec.exclusive,

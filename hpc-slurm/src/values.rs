@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use hpc_core::{JobId, JobRecord, JobState, JobState::*, NodeState, hostlist};
+use hpc_core::{JobId, JobRecord, JobState, JobState::*, NodeState, Signal, StartFailure, hostlist};
 
 /// `None` for each of Slurm's ways of saying nothing.
 pub(crate) fn present(text: &str) -> Option<&str> {
@@ -82,6 +82,31 @@ pub(crate) fn wait_status(status: u64) -> (Option<i32>, Option<i32>) {
     }
 }
 
+/// Reads the signals by which Slurm, and after it `job_script/job.sh`, tell of a program that could not start.
+pub(crate) fn with_start_failure(mut record: JobRecord) -> JobRecord {
+    let failure = match (record.state, record.signal) {
+        (Failed, Some(53)) => StartFailure::Log,
+        (Failed, Some(54)) => StartFailure::Workdir,
+        (Failed, Some(55)) => StartFailure::Module,
+        (Failed, Some(56)) => StartFailure::Environment,
+        _ => return record,
+    };
+    (record.start_failure, record.reason) = (Some(failure), Some(failure.to_string()));
+    if failure != StartFailure::Log {
+        (record.exit_code, record.signal) = (Some(1), None);
+    }
+    record
+}
+
+/// Slurm knows only some signals by name.
+pub(crate) fn signal_word(signal: Signal) -> String {
+    use Signal::{Hup, Int, Kill, Quit, Term, Urg, Usr1, Usr2};
+    match signal {
+        Hup | Int | Quit | Kill | Usr1 | Usr2 | Term | Urg => signal.name().to_owned(),
+        _ => signal.number().to_string(),
+    }
+}
+
 pub(crate) fn time(epoch: u64) -> Option<SystemTime> {
     (1..u64::from(u32::MAX) - 1).contains(&epoch).then(|| UNIX_EPOCH + Duration::from_secs(epoch))
 }
@@ -130,24 +155,42 @@ pub(crate) fn node_state(text: &str) -> NodeState {
 pub(crate) fn log_file(pattern: &str, workdir: &str, record: &JobRecord, raw_id: u64) -> Option<PathBuf> {
     let mut path = String::new();
     let mut rest = present(pattern)?;
+    // One backslash turns every pattern off, and is itself dropped unless it is doubled.
+    if rest.contains('\\') {
+        let parts: Vec<String> = rest.split(r"\\").map(|part| part.replace('\\', "")).collect();
+        return Some(Path::new(workdir).join(parts.join("\\")));
+    }
     while let Some((before, after)) = rest.split_once('%') {
         path.push_str(before);
         let (digits, after) =
             after.split_at(after.find(|c: char| !c.is_ascii_digit()).unwrap_or(after.len()));
         let padded = |number: u64| format!("{number:0width$}", width = digits.parse().unwrap_or(0).min(10));
-        let letter = after.chars().next()?;
-        path += &match letter {
-            '%' => "%".to_owned(),
-            'A' => padded(record.id.number()),
-            'a' => padded(record.id.index().unwrap_or(u32::MAX - 1).into()),
-            'j' => padded(raw_id),
-            'n' | 't' => padded(0),
-            'x' => record.name.clone()?,
-            'u' => record.user.clone()?,
-            'N' => record.nodes.first()?.clone(),
-            _ => return None,
+        let index = u64::from(record.id.index().unwrap_or(u32::MAX - 1));
+        let value = match after.chars().next() {
+            Some('%') => "%".to_owned(),
+            Some('A') => padded(record.id.number()),
+            Some('a') => padded(index),
+            Some('b') => padded(index % 10),
+            // Waiting tasks share one record, and get ids of their own only as they start.
+            Some('j' | 'J') if record.id.index().is_some() && matches!(record.state, Pending | Held) => {
+                return None;
+            }
+            Some('j' | 'J') => padded(raw_id),
+            Some('n' | 't') => padded(0),
+            Some('r') => padded(record.attempt.into()),
+            Some('s') => "batch".to_owned(),
+            Some('x') => record.name.clone()?,
+            Some('u') => record.user.clone()?,
+            Some('N') => record.nodes.first()?.clone(),
+            Some('S') => return None,
+            _ => {
+                path.extend(["%", digits]);
+                rest = after;
+                continue;
+            }
         };
-        rest = &after[letter.len_utf8()..];
+        path += &value;
+        rest = &after[1..];
     }
     Some(Path::new(workdir).join(path + rest))
 }

@@ -27,7 +27,7 @@ fn refusals_name_the_way_out() {
     let cases = [
         ("hpc submit -- true", 1, "hpc run"),
         ("hpc wait --label typo", 1, "no job has the label"),
-        ("hpc run --stdout no/log -- true", 1, "No such file"),
+        ("hpc run --stdout /dev/null/log -- true", 1, "/dev/null"),
         ("hpc run --time 1s -- sleep 9", 143, "time limit"),
         ("hpc run --gpus 1 -- true", 1, "no GPUs"),
         ("hpc run --nodes 2 --tasks 1 -- true", 2, "a task runs on one node"),
@@ -81,4 +81,40 @@ fn the_examples_run_with_no_cluster() {
     assert_has(&place.out("workflow_engine"), &["[6/6] reduce: completed", "best score: 28"]);
     assert_has(&place.out("no_gpu 1"), &["cause: Some(NoneConfigured)"]);
     assert_eq!(place.out("ls"), "bin");
+}
+
+#[test]
+fn a_job_ends_with_its_process_however_that_dies() {
+    for signal in ["HUP", "KILL"] {
+        let place = Place::bare();
+        let job = "setsid sleep 100 & echo $! >apart; echo $$ >program; exec sleep 100";
+        let mut hpc = place
+            .command(&format!("exec env --default-signal=HUP hpc run -- sh -c '{job}'"))
+            .spawn()
+            .unwrap();
+        place.until("test -s program");
+        place.out(&format!("kill -{signal} {}", hpc.id()));
+        hpc.wait().unwrap();
+        for file in ["program", "apart"] {
+            place.out(&format!("timeout 60 sh -c 'while grep -qs \"^State:.[RS]\" /proc/$(cat {file})/status; do sleep 0.1; done'"));
+        }
+    }
+}
+
+#[test]
+fn a_log_that_is_the_commands_own_output_is_shown_once() {
+    let place = Place::bare();
+    for log in ["/dev/stdout", "out"] {
+        place.out(&format!("ulimit -f 1000; hpc run --stdout {log} -- echo hello >out"));
+        assert_eq!(place.read("out"), "hello\n");
+    }
+}
+
+#[test]
+fn the_callers_shell_options_change_no_outcome_and_show_no_value() {
+    let place = Place::bare();
+    place.write("rc", "set -euxC");
+    let line = "env KEY=swordfish SHELLOPTS=errexit:nounset:xtrace BASH_ENV=$PWD/rc hpc run --env KEY -- sh -c 'exit 3'";
+    let ran = place.run(line);
+    assert!(ran.code == 3 && !ran.err.contains("swordfish"), "{ran:?}");
 }

@@ -20,9 +20,21 @@ async fn options(site: &str, family: Family, gpus: GpuRequest) -> hpc_sdk::Resul
         Slurm::new().preview(&job).await
     };
     let is_about_gpus = |word: &&str| {
-        !["sbatch", "bsub", "--parsable", "--job-name", "--chdir", "--output", "-J", "job", "-o", "/dev"]
-            .iter()
-            .any(|start| word.starts_with(start))
+        ![
+            "sbatch",
+            "bsub",
+            "--parsable",
+            "--job-name",
+            "--chdir",
+            "--output",
+            "--open-mode",
+            "-J",
+            "job",
+            "-o",
+            "/dev",
+        ]
+        .iter()
+        .any(|start| word.starts_with(start))
     };
     Ok(preview?.request.split(' ').filter(is_about_gpus).collect::<Vec<_>>().join(" "))
 }

@@ -140,7 +140,7 @@ fn files_from_windows_work_like_clean_ones() {
     place.write("each", windows("echo a\n\n# a note\necho b\n"));
     assert_has(
         &place.out("hpc submit --dry-run --each each"),
-        &["0)hpc_a=('echo a');;\n1)hpc_a=('echo b');;\nesac"],
+        &["0)set -- 'echo a';;\n1)set -- 'echo b';;\nesac"],
     );
     place.write("wide.sh", SLURM.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
     assert_has(&place.run("hpc convert --to lsf wide.sh").err, &["UTF-16"]);
@@ -156,5 +156,5 @@ fn a_script_on_another_backend_still_knows_its_index() {
     let ran = place.run("hpc run --script job.sh -- --fast");
     assert_eq!(ran.out, "1 --fast\n3 --fast\n5 --fast\n");
     assert_has(&ran.err, &["sends no mail", "line 3: $SLURM_NODELIST belongs to Slurm"]);
-    assert_has(&place.out("hpc submit --dry-run job.sh -- --fast"), &["\"$hpc_script\" --fast"]);
+    assert_has(&place.out("hpc submit --dry-run job.sh -- --fast"), &["hpc_command=(--fast "]);
 }

@@ -189,7 +189,10 @@ impl Job {
         self.control(Action::Cancel).await
     }
 
-    /// Sends the running program a signal.
+    /// Sends the running program a signal, once. In an array, each running task gets it.
+    ///
+    /// Where the program is a shell that does not trap the signal, the processes or `srun` tasks under it that do
+    /// get it in its place. A job that is not running is refused at once, with [`Rejected`](crate::ErrorKind::Rejected).
     pub async fn signal(&self, signal: Signal) -> Result<()> {
         self.control(Action::Signal(signal)).await
     }

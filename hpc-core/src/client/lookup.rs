@@ -32,7 +32,10 @@ impl Client {
         ids: impl IntoIterator<Item = I>,
     ) -> Vec<Result<Vec<JobRecord>>> {
         let ids: Vec<JobId> = ids.into_iter().map(Into::into).collect();
-        let looked_up = self.look_up(&ids).await;
+        let mut looked_up = self.look_up(&ids).await;
+        if let Ok((found, _)) = &mut looked_up {
+            self.complete_failures(found).await;
+        }
         let result = |id: &JobId| {
             let (found, doubt) = looked_up.as_ref().map_err(Error::clone)?;
             let records: Vec<JobRecord> = covered(found, id).cloned().collect();
@@ -44,6 +47,20 @@ impl Client {
             }
         };
         ids.iter().map(|id| result(id).map_err(|error| error.during(format!("find job {id}")))).collect()
+    }
+
+    async fn complete_failures(&self, found: &mut Found) {
+        let mut failed = Vec::new();
+        for record in found.values_mut().filter(|record| record.state == JobState::Failed) {
+            if let Some(tag) = Tag::of(record) {
+                failed.push((record, Some(tag)));
+            }
+        }
+        if !failed.is_empty()
+            && let Ok(site) = self.site().await
+        {
+            site.complete_failures(failed).await;
+        }
     }
 
     /// What is known of these jobs and, if a source failed, the ids of which it may have known more.

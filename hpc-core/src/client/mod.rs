@@ -6,6 +6,7 @@ mod control;
 mod dependencies;
 mod events;
 mod evidence;
+mod follower;
 mod job;
 mod logs;
 mod lookup;
@@ -25,8 +26,9 @@ mod watch;
 use std::{fmt, sync::Arc};
 
 pub use events::{Event, Events};
+pub use follower::LogFollower;
 pub use job::{Job, JobRef};
-pub use logs::{Log, LogFollower};
+pub use logs::Log;
 
 use crate::{Error, ErrorKind, JobSpec, Node, Profile, Queue, Result, Scheduler, state::receipt::RUN_DIGITS};
 

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -11,14 +11,13 @@ use uuid::Uuid;
 
 use crate::{
     Array, EnvValue, Family, JobSpec, Native, Result, Streams, Submission,
+    script::OVERHEAD_BYTES,
     shell::quote,
-    submission::{PackedTask, streams},
+    submission::{PackedTask, expand_home, streams},
 };
 
 /// Slurm copies the script for every task.
 const MAX_SCRIPT_BYTES: usize = 256 << 10;
-/// What the wrapper takes, apart from the spec's own text.
-const WRAPPER_BYTES: usize = 4 << 10;
 
 /// What sets one spec apart from others of the same template.
 pub(super) struct Item {
@@ -44,7 +43,10 @@ impl Templates {
 
     pub(super) fn split(&mut self, mut spec: JobSpec) -> Result<Item> {
         spec.validate().map_err(|error| error.during(format!("submit {:?}", spec.display_name())))?;
+        // Where a script lies does not make it another job.
+        let script_file = spec.script_file.take();
         let key = spec.key.take().map(|key| Box::new((key, digest(&spec))));
+        spec.script_file = script_file;
         let args = std::mem::take(&mut spec.args);
         let plain = spec.env.extract_if(.., |_, value| !value.is_secret());
         let env = plain.map(|(name, value)| (name, value.expose().unwrap_or_default().to_owned())).collect();
@@ -90,12 +92,18 @@ impl Item {
         template: &JobSpec,
         family: Family,
         workdir: &str,
+        home: Option<&Path>,
         is_array: bool,
     ) -> Result<Streams> {
         let log = |which: usize| self.logs.as_ref().and_then(|logs| logs[which].as_deref());
         let names_a_stream = |option: &Native| option.stream().is_some_and(|which| log(which).is_none());
-        let streams = streams([template.stdin.as_deref(), log(0), log(1)], family, workdir, is_array)?;
-        Ok(Streams { are_native: template.native.iter().any(names_a_stream), ..streams })
+        let paths = [template.stdin.as_deref(), log(0), log(1)].map(|path| Some(expand_home(path?, home)));
+        let streams = streams(paths.each_ref().map(Option::as_deref), family, workdir, is_array)?;
+        Ok(Streams {
+            are_native: template.native.iter().any(names_a_stream),
+            are_appended_to: template.native.iter().any(Native::appends_to_logs),
+            ..streams
+        })
     }
 }
 
@@ -128,7 +136,7 @@ impl<'a> Common<'a> {
     /// At least the length of the item's line in the script.
     fn line_bytes(&self, item: &Item, workdir: &str) -> usize {
         let args: usize = item.args[self.args.len()..].iter().map(|arg| quote(arg).len() + 1).sum();
-        let env: usize = self.own_env(item).map(|(name, value)| name.len() + quote(value).len() + 9).sum();
+        let env: usize = self.own_env(item).map(|(name, value)| name.len() + quote(value).len() + 13).sum();
         let path = |path: &Option<PathBuf>| {
             let text = path.as_ref().and_then(|path| path.to_str()).unwrap_or("slurm-{id}.out");
             quote(workdir).len() + quote(text).len() + 30 * text.matches('{').count() + 8
@@ -136,9 +144,9 @@ impl<'a> Common<'a> {
         let logs = if self.has_same_logs {
             0
         } else {
-            item.logs.as_deref().unwrap_or(&[None, None]).iter().map(path).sum::<usize>() + 12
+            item.logs.as_deref().unwrap_or(&[None, None]).iter().map(path).sum::<usize>() + 24
         };
-        args + env + logs + 17
+        args + env + logs + 18
     }
 }
 
@@ -163,7 +171,7 @@ pub(super) fn split(template: &Submission, items: &[&Item], limit: usize) -> Vec
         .chain(common.args)
         .map(|text| quote(text).len() + 16)
         .sum();
-    let room = MAX_SCRIPT_BYTES.saturating_sub(WRAPPER_BYTES + fixed + 100 * common.env.len());
+    let room = MAX_SCRIPT_BYTES.saturating_sub(OVERHEAD_BYTES + fixed + 100 * common.env.len());
     let mut runs = Vec::new();
     let mut used = usize::MAX;
     for item in items {
@@ -196,8 +204,8 @@ pub(super) fn build(
         submission.spec.array = Some(Array::new(items.len() as u32));
     }
     let streams_of = |item: &Item| {
-        item.streams(&template.spec, family, template.workdir(), submission.spec.array.is_some())
-            .map(Arc::new)
+        let (home, is_array) = (template.remote_home.as_deref(), submission.spec.array.is_some());
+        item.streams(&template.spec, family, template.workdir(), home, is_array).map(Arc::new)
     };
     let streams = match common.has_same_logs {
         true => vec![streams_of(items[0])?; items.len()],

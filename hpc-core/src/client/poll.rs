@@ -9,7 +9,10 @@ use std::{
 use tokio::time::Instant;
 
 use super::{Client, site::Site, watch::Watch};
-use crate::{Error, Family, JobId, JobQuery, JobRecord, JobState, Listing, Result, state::journal::Entry};
+use crate::{
+    Error, Family, JobId, JobQuery, JobRecord, JobState, Listing, Result,
+    state::{journal::Entry, record::FoundLogs},
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Depth {
@@ -113,13 +116,13 @@ impl<'a> Poll<'a> {
             match state_of(&watch.id) {
                 Some(state) if state.is_final() || status.absent_since.is_some() => need_details.push(watch),
                 Some(state)
-                    if state == status.state
+                    if (state == status.state && !status.lacks_details)
                         || (state, status.state) == (JobState::Pending, JobState::Held) =>
                 {
                     status.seen = now
                 }
                 Some(state) => {
-                    status.seen = now;
+                    (status.seen, status.lacks_details) = (now, false);
                     moved.push((watch, state));
                 }
                 // Asked for by name, the job is either read or reported as unreadable.
@@ -154,18 +157,23 @@ impl<'a> Poll<'a> {
         let problem = unreadable(&listing);
         let records: HashMap<JobId, Arc<JobRecord>> =
             listing.records.into_iter().map(|record| (record.id.clone(), Arc::new(record))).collect();
-        let mut missing = Vec::new();
+        let (mut missing, mut failed) = (Vec::new(), Vec::new());
         for watch in watches {
             match records.get(&watch.id).filter(|record| watch.is(record, true)) {
                 Some(record) => {
                     let mut status = watch.status();
                     (status.seen, status.absent_since) = (Instant::now(), None);
                     drop(status);
-                    self.apply(watch, record.state, Some(record.clone()));
+                    if record.state == JobState::Failed {
+                        failed.push((watch, record.clone()));
+                    } else {
+                        self.apply(watch, record.state, Some(record.clone()));
+                    }
                 }
                 None => missing.push(watch),
             }
         }
+        self.apply_failures(failed).await;
         match problem {
             Some(error) if !missing.is_empty() => Err(error),
             _ => {
@@ -218,9 +226,7 @@ impl<'a> Poll<'a> {
             drop(status);
             let has_started = latest.is_some_and(|record| !is_waiting(record.state));
             match latest.filter(|record| record.state.is_final()) {
-                Some(record) if record.state == JobState::Failed && record.signal.is_none() => {
-                    failed.push((watch, record.clone()))
-                }
+                Some(record) if record.state == JobState::Failed => failed.push((watch, record.clone())),
                 Some(record) => self.apply(watch, record.state, Some(record.clone())),
                 // The scheduler's verdict outranks a receipt, so history gets time to catch up.
                 None if keeps_history && !is_overdue && (has_started || !was_cancelled_waiting) => {}
@@ -228,7 +234,7 @@ impl<'a> Poll<'a> {
             }
         }
 
-        self.correct_exit_codes(failed).await;
+        self.apply_failures(failed).await;
 
         let wanted: Vec<_> = open
             .iter()
@@ -250,19 +256,11 @@ impl<'a> Poll<'a> {
         problem.map_or(Ok(()), Err)
     }
 
-    /// Accounting on some releases drops the exit code, or takes 128 off it. A receipt has the true one.
-    async fn correct_exit_codes(&mut self, failed: Vec<(&'a Arc<Watch>, Arc<JobRecord>)>) {
-        let wanted: Vec<_> =
-            failed.iter().map(|(watch, _)| (watch.id.clone(), watch.origin.tag.clone(), false)).collect();
-        let mut evidence = self.site.evidence(&wanted).await.unwrap_or_default().into_iter();
-        for (watch, mut record) in failed {
-            if let Some(own) = evidence
-                .next()
-                .flatten()
-                .filter(|own| own.state == JobState::Failed && own.exit_code.is_some())
-            {
-                Arc::make_mut(&mut record).exit_code = own.exit_code;
-            }
+    async fn apply_failures(&mut self, mut failed: Vec<(&'a Arc<Watch>, Arc<JobRecord>)>) {
+        let records =
+            failed.iter_mut().map(|(watch, record)| (Arc::make_mut(record), watch.origin.tag.clone()));
+        self.site.complete_failures(records.collect()).await;
+        for (watch, record) in failed {
             self.apply(watch, record.state, Some(record));
         }
     }
@@ -270,23 +268,44 @@ impl<'a> Poll<'a> {
     /// Moves what receipts say into the journal.
     async fn fold_receipts(&self) {
         let ours = || self.ended.iter().filter_map(|watch| Some((watch, watch.origin.tag.as_ref()?)));
-        let entries = ours()
-            .map(|(watch, tag)| (watch.record(), tag))
-            .filter(|(record, _)| record.state != JobState::Lost);
-        let entries = entries.map(|(record, tag)| Entry::Ended {
-            id: record.id.clone(),
-            tag: Some(tag.clone()),
-            state: record.state,
-            code: record.exit_code,
-            signal: record.signal,
-        });
-        if self.site.journal.note(entries.collect()).await
+        let mut logs = self.logs_found_on_nodes().await;
+        let mut entries = Vec::new();
+        for (watch, tag) in ours().filter(|(watch, _)| watch.state() != JobState::Lost) {
+            let record = watch.record();
+            entries.push(Entry::Ended {
+                id: record.id.clone(),
+                tag: Some(tag.clone()),
+                state: record.state,
+                code: record.exit_code,
+                signal: record.signal,
+                failure: record
+                    .start_failure
+                    .map(|failure| (failure, record.reason.clone().unwrap_or_default())),
+                logs: logs.remove(&record.id).map(Box::new),
+            });
+        }
+        if self.site.journal.note(entries).await
             && let Some(receipts) = &self.site.receipts
         {
-            let _ = receipts
-                .files
-                .remove(ours().map(|(watch, tag)| receipts.path(tag, &watch.id)).collect())
-                .await;
+            let paths = ours().flat_map(|(watch, tag)| receipts.files_of(tag, &watch.id));
+            let _ = receipts.files.remove(paths.collect()).await;
         }
+    }
+
+    /// What the jobs that have ended say of their logs, where that is more than their specs do.
+    async fn logs_found_on_nodes(&self) -> HashMap<JobId, FoundLogs> {
+        let jobs: Vec<_> = self
+            .ended
+            .iter()
+            .filter(|watch| {
+                self.site.capabilities.appends_to_logs
+                    || watch.streams.as_ref().is_none_or(|streams| streams.need_the_node())
+            })
+            .map(|watch| (&watch.id, watch.origin.tag.as_ref()))
+            .collect();
+        let receipts = self.site.receipts_of(&jobs).await.unwrap_or_default();
+        let found =
+            jobs.iter().zip(receipts).filter_map(|((id, _), receipt)| Some(((*id).clone(), receipt?.logs)));
+        found.filter(|(_, logs)| *logs != FoundLogs::default()).collect()
     }
 }

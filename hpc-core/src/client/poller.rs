@@ -13,7 +13,10 @@ use tokio::{
 };
 
 use super::{Client, Event, budget::Budget, poll::Depth, site::Site, watch::Watch};
-use crate::{Error, JobId, Result, lock, state::watcher::Watcher};
+use crate::{
+    Error, JobId, Result, lock,
+    state::watcher::{News, Watcher},
+};
 
 /// Slurm knows of an end about 25 ms after the receipt. An epilog can take seconds.
 const EARLY_LOOKS: [Duration; 4] = [
@@ -44,6 +47,7 @@ struct Requests {
     /// Kept between runs of the task, so that short jobs one after another cannot overspend.
     budget: Option<Budget>,
     has_new_jobs: bool,
+    has_jobs_without_receipts: bool,
     has_signs_of_an_end: bool,
     runs: BTreeSet<String>,
     new_runs: Vec<String>,
@@ -85,6 +89,11 @@ impl Client {
             }
         }
         self.rouse(|requests| requests.has_new_jobs = true);
+    }
+
+    /// Starts with short pauses, for a job that will not tell of its own end.
+    pub(super) fn poll_soon(&self) {
+        lock(&self.0.poller.requests).has_jobs_without_receipts = true;
     }
 
     /// Asks for early looks at jobs that seem to be ending.
@@ -163,8 +172,8 @@ impl Client {
                 () = sleep_until(due) => {}
                 Ok(()) = changed => schedule.regular = Instant::now(),
                 () = self.0.poller.wake.notified() => continue,
-                ids = watcher.next() => {
-                    self.note_receipts(&ids, &mut schedule);
+                news = watcher.next() => {
+                    self.note_receipts(site, news, &mut schedule);
                     continue;
                 }
             }
@@ -191,8 +200,8 @@ impl Client {
             if std::mem::take(&mut requests.has_new_jobs) {
                 let first = match site.local_receipts() {
                     _ if site.capabilities.changes.is_some() => Duration::ZERO,
-                    Some(_) => schedule.interval,
-                    None => schedule.interval / 10,
+                    Some(_) if !std::mem::take(&mut requests.has_jobs_without_receipts) => schedule.interval,
+                    _ => schedule.interval / 10,
                 };
                 schedule.pause = schedule.pause.min(first.max(schedule.interval / 10));
                 schedule.regular = schedule.regular.min(Instant::now() + first);
@@ -211,12 +220,20 @@ impl Client {
         budget
     }
 
-    fn note_receipts(&self, ids: &[JobId], schedule: &mut Schedule) {
+    fn note_receipts(&self, site: &Site, news: News, schedule: &mut Schedule) {
         let clusters = self.0.sending.named_clusters();
         let on_any_cluster = |id: &JobId| -> Vec<JobId> {
             clusters.iter().map(|name| id.clone().on_cluster(name.as_str())).chain([id.clone()]).collect()
         };
-        for watch in ids.iter().flat_map(on_any_cluster).flat_map(|id| self.0.watched.covered_by(&id)) {
+        for (id, path, receipt) in news.started {
+            for watch in on_any_cluster(&id).iter().flat_map(|id| self.0.watched.covered_by(id)) {
+                if site.receipt_path(&watch.id, watch.origin.tag.as_ref()).as_ref() == Some(&path) {
+                    self.note_start(&watch, &receipt);
+                }
+            }
+        }
+        for watch in news.ended.iter().flat_map(on_any_cluster).flat_map(|id| self.0.watched.covered_by(&id))
+        {
             watch.status().looks_due = EARLY_LOOKS.len() as u8;
             schedule.look_early(EARLY_LOOKS[0]);
         }

@@ -12,7 +12,10 @@ use super::{
     Client,
     calls::{briefly, patiently},
 };
-use crate::{Error, ErrorKind, GpuRequest, Inventory, JobSpec, Result, Submission, gpu::preflight, lock};
+use crate::{
+    Error, ErrorKind, GpuRequest, Inventory, JobSpec, Result, Submission, gpu::preflight, lock,
+    submission::expand_home,
+};
 
 const FRESH_FOR: Duration = Duration::from_secs(600);
 /// A refusal rests on an inventory no older than this. It keeps a batch of refusals to one refresh.
@@ -75,6 +78,7 @@ impl Client {
     pub(super) async fn prepare(&self, mut spec: JobSpec) -> Result<Submission> {
         let site = self.site().await?;
         spec.workdir = Some(site.workdir(&spec)?);
+        spec.stdin = spec.stdin.map(|path| expand_home(&path, site.remote_home()));
         let resolve = |inventory: Option<Arc<Inventory>>| {
             Submission::resolve(spec.clone(), site.capabilities.family, self.profile(), inventory.as_deref())
         };
@@ -85,6 +89,13 @@ impl Client {
             submission => submission,
         }?;
         self.reroute_if_known(&mut submission);
+        if site.capabilities.opens_logs {
+            submission.workdir_presence = site.presence_of(submission.workdir().as_ref()).await;
+        }
+        submission.remote_home = site.remote_home().map(Into::into);
+        if submission.script_file().is_some() {
+            submission.caller_dir = site.caller_dir().ok().and_then(|path| path.to_str().map(Into::into));
+        }
         Ok(submission)
     }
 

@@ -83,14 +83,14 @@ impl Client {
     ) -> Result<Sent> {
         let mut may_have_a_twin = false;
         let mut result =
-            self.send_until_settled(site, &submission, tag, is_wanted, &mut may_have_a_twin).await;
+            self.send_until_settled(site, &mut submission, tag, is_wanted, &mut may_have_a_twin).await;
         if let Err(refusal) = &result
             && let Some(other_way) = self.after_refusal(&submission, refusal).await
         {
             result = match other_way {
                 Ok(rerouted) => {
                     submission = rerouted;
-                    self.send_until_settled(site, &submission, tag, is_wanted, &mut may_have_a_twin).await
+                    self.send_until_settled(site, &mut submission, tag, is_wanted, &mut may_have_a_twin).await
                 }
                 Err(explained) => Err(explained),
             };
@@ -137,7 +137,7 @@ impl Client {
     async fn send_until_settled(
         &self,
         site: &Site,
-        submission: &Submission,
+        submission: &mut Submission,
         tag: &Tag,
         is_wanted: &(impl Fn() -> bool + Sync),
         may_have_a_twin: &mut bool,
@@ -162,7 +162,12 @@ impl Client {
                     .await
                 {
                     Ok(Some(id)) => return Ok(Some(Accepted::new(id))),
-                    Ok(None) => *may_have_a_twin = true,
+                    Ok(None) => {
+                        *may_have_a_twin = true;
+                        if let Some(paths) = &mut submission.receipt {
+                            paths.use_next_fence();
+                        }
+                    }
                     Err(cause) => return Err(unsettled(&error, &cause, tag)),
                 }
             }

@@ -1,16 +1,27 @@
 //! What is learnt about a cluster once, and preparing a spec for it.
 
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::PathBuf, sync::Arc};
+use std::{
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use tokio::sync::OnceCell;
+use tokio::{sync::OnceCell, time::Instant};
 
 use super::{Client, calls::briefly};
 use crate::{
-    Capabilities, Error, Family, JobSpec, Result, Submission, Tag,
+    Capabilities, Error, Family, JobSpec, Presence, Result, Submission, Tag,
     files::Files,
+    lock,
     runner::{Command, CommandRunner, LocalRunner, Output},
     state::{self, journal::Journal, receipt::Receipts},
+    submission::expand_home,
 };
+
+/// Asking a remote host costs as much as a submission, so a folder that was seen counts as there for this long.
+const FOLDER_STAYS_FOR: Duration = Duration::from_secs(10);
 
 pub(super) struct Site {
     pub(super) capabilities: Capabilities,
@@ -21,6 +32,7 @@ pub(super) struct Site {
     /// Whether this run's folder of receipts could be made.
     takes_receipts: OnceCell<bool>,
     remote_home: Option<PathBuf>,
+    last_folder_seen: Mutex<Option<(PathBuf, Instant)>>,
 }
 
 impl Site {
@@ -36,16 +48,45 @@ impl Site {
         self.takes_receipts.get_or_init(create).await;
     }
 
+    pub(super) fn remote_home(&self) -> Option<&Path> {
+        self.remote_home.as_deref()
+    }
+
+    /// The directory that relative paths start from.
+    pub(super) fn caller_dir(&self) -> Result<PathBuf> {
+        match &self.remote_home {
+            Some(home) => Ok(home.clone()),
+            None => std::env::current_dir()
+                .map_err(|error| Error::io("find the current directory", &error).with_hint("set `workdir`")),
+        }
+    }
+
     /// The absolute directory in which a job runs.
     pub(super) fn workdir(&self, spec: &JobSpec) -> Result<PathBuf> {
-        let base = match (&spec.workdir, &self.remote_home) {
-            (Some(workdir), _) if workdir.is_absolute() => return Ok(workdir.clone()),
-            (_, Some(home)) => home.clone(),
-            (_, None) => std::env::current_dir().map_err(|error| {
-                Error::io("find the current directory", &error).with_hint("set `workdir`")
-            })?,
-        };
-        Ok(spec.workdir.iter().fold(base, |base, workdir| base.join(workdir)))
+        match spec.workdir.as_deref().map(|path| expand_home(path, self.remote_home())) {
+            Some(workdir) if workdir.is_absolute() => Ok(workdir),
+            Some(workdir) => Ok(self.caller_dir()?.join(workdir)),
+            None => self.caller_dir(),
+        }
+    }
+
+    pub(super) async fn presence_of(&self, folder: &Path) -> Presence {
+        let was_just_seen = lock(&self.last_folder_seen)
+            .as_ref()
+            .is_some_and(|(last, seen)| last == folder && seen.elapsed() < FOLDER_STAYS_FOR);
+        if was_just_seen || self.remote_home() == Some(folder) {
+            return Presence::Present;
+        }
+        match self.files.is_folder(folder).await {
+            Ok(true) => {
+                if self.files.is_remote() {
+                    *lock(&self.last_folder_seen) = Some((folder.to_owned(), Instant::now()));
+                }
+                Presence::Present
+            }
+            Ok(false) if self.capabilities.shares_files => Presence::Missing,
+            _ => Presence::Unknown,
+        }
     }
 
     /// The receipts that can be watched from this host.
@@ -105,6 +146,7 @@ impl Client {
             capabilities,
             files,
             remote_home,
+            last_folder_seen: Mutex::default(),
         })
     }
 
@@ -118,7 +160,7 @@ impl Client {
     pub(super) fn mark(&self, submission: &mut Submission, tag: &Tag, site: &Site) {
         submission.tag(tag, self.profile().tag);
         let receipts = site.receipts.as_ref().filter(|_| site.takes_receipts.get() != Some(&false));
-        submission.receipt = receipts.map(|receipts| receipts.prefix(tag));
+        submission.receipt = receipts.map(|receipts| receipts.job_paths(tag));
     }
 }
 

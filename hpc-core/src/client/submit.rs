@@ -289,8 +289,8 @@ impl Batch<'_> {
         let template = self.templates.get(item.template);
         let is_array = claim.index.is_some() || template.array.is_some();
         let workdir = self.site.workdir(template)?;
-        let streams =
-            item.streams(template, self.site.capabilities.family, &workdir.to_string_lossy(), is_array)?;
+        let (family, home) = (self.site.capabilities.family, self.site.remote_home());
+        let streams = item.streams(template, family, &workdir.to_string_lossy(), home, is_array)?;
         let id = claim.index.map_or(id.clone(), |index| id.task(index));
         Ok(self.client.unconfirmed(id, template.array.as_ref(), last.insert(origin), Some(Arc::new(streams))))
     }
@@ -481,6 +481,9 @@ impl Batch<'_> {
     ) {
         self.room.was_found_for(parcel.kind);
         let (id, spec) = (accepted.id, &parcel.template.spec);
+        if !accepted.leaves_receipts {
+            self.client.poll_soon();
+        }
         let origin = Arc::new(Origin {
             cluster: self.site.cluster.clone(),
             tag: Some(parcel.tag.clone()),

@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::{Client, events::Queue};
-use crate::{JobId, JobRecord, JobState, Streams, Tag, lock};
+use crate::{JobId, JobRecord, JobState, Streams, Tag, lock, state::record::Receipt};
 
 /// Where a job came from. The tasks of one submission share it.
 #[derive(Debug)]
@@ -42,6 +42,10 @@ pub(super) struct Status {
     pub(super) attempt: u32,
     /// The latest full record. It is always there once the state is final.
     pub(super) record: Option<Arc<JobRecord>>,
+    /// What the latest attempt wrote as it started, where that has been read.
+    pub(super) start: Option<Arc<Receipt>>,
+    /// Whether the record is the node's, and the scheduler's fuller one has yet to be asked for.
+    pub(super) lacks_details: bool,
     /// When the live queue last showed it.
     pub(super) seen: Instant,
     pub(super) absent_since: Option<Instant>,
@@ -68,6 +72,8 @@ impl Watch {
             state,
             attempt: 0,
             record: None,
+            start: None,
+            lacks_details: false,
             seen: Instant::now(),
             absent_since: None,
             doubted_since: None,
@@ -214,6 +220,34 @@ impl Client {
         if is_news {
             self.announce(watch);
         }
+    }
+
+    /// Takes a job's own word that it has started, with no poll.
+    pub(super) fn note_start(&self, watch: &Arc<Watch>, receipt: &Arc<Receipt>) {
+        let mut status = watch.status();
+        if receipt.attempt < status.attempt || status.state.is_final() || status.absent_since.is_some() {
+            return;
+        }
+        status.start = Some(receipt.clone());
+        let is_waiting = matches!(status.state, JobState::Pending | JobState::Held);
+        if !is_waiting && receipt.attempt == status.attempt {
+            return;
+        }
+        let own = receipt.record(&watch.id);
+        let record = match status.record.as_deref().cloned() {
+            Some(known) => JobRecord {
+                state: own.state,
+                reason: None,
+                attempt: own.attempt,
+                started: own.started,
+                nodes: own.nodes,
+                ..known
+            },
+            None => own,
+        };
+        (status.valid_from, status.lacks_details) = (self.0.watched.tick(), true);
+        drop(status);
+        self.update(watch, JobState::Running, Some(Arc::new(record)));
     }
 
     pub(super) fn announce(&self, watch: &Arc<Watch>) {

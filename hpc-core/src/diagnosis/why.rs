@@ -2,7 +2,7 @@ use std::{fmt, time::SystemTime};
 
 use serde::Serialize;
 
-use crate::{Job, JobRecord, JobState, Log, Result, units::format_duration};
+use crate::{Job, JobRecord, JobState, Log, Result, StartFailure, units::format_duration};
 
 /// Why a job is in its state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -31,8 +31,14 @@ pub enum Cause {
     Unavailable,
     /// No node has what it asks for.
     Impossible,
-    /// It could not be started on its node.
+    /// It could not be started on its node, for example because its log could not be opened.
     LaunchFailure,
+    /// Its working directory is missing, or closed to the user.
+    MissingWorkdir,
+    /// A module could not be loaded.
+    ModuleFailed,
+    /// A set-up line or a login file failed.
+    SetupFailed,
     /// The program exited with a code other than 0, or was killed.
     ProgramFailed,
     /// It reached its time limit.
@@ -156,9 +162,28 @@ const REASONS: &[Reason] = &[
     ),
 ];
 
+fn explain_start_failure(failure: StartFailure) -> (Cause, &'static str) {
+    match failure {
+        StartFailure::Workdir => {
+            (Cause::MissingWorkdir, "create it, or give a `workdir` that exists on the nodes")
+        }
+        StartFailure::Log => (
+            Cause::LaunchFailure,
+            "check that the directory exists on the node, and that you may write there",
+        ),
+        StartFailure::Environment => (Cause::SetupFailed, "check the login files, and the node's TMPDIR"),
+        StartFailure::Module => (Cause::ModuleFailed, "`module avail` on the cluster lists the modules"),
+        StartFailure::Setup => (Cause::SetupFailed, "try the line in bash on the cluster"),
+    }
+}
+
 fn explain(record: &JobRecord) -> (Cause, Option<bool>, String, Option<&'static str>) {
     let reason = record.reason.as_deref().unwrap_or_default();
     let ended = |cause, summary: &str, hint| (cause, None, summary.to_owned(), hint);
+    if let Some(failure) = record.start_failure {
+        let (cause, hint) = explain_start_failure(failure);
+        return ended(cause, &format!("its program never started, because {failure}"), Some(hint));
+    }
     match (record.state, record.exit_code, record.signal) {
         (JobState::Pending, ..) => match REASONS
             .iter()
@@ -182,11 +207,6 @@ fn explain(record: &JobRecord) -> (Cause, Option<bool>, String, Option<&'static 
         (JobState::Failed, ..) if record.was_refused() => {
             ended(Cause::Impossible, "it was refused as it was submitted, and never queued", None)
         }
-        (JobState::Failed, _, Some(53)) => ended(
-            Cause::LaunchFailure,
-            "its input or log file could not be opened",
-            Some("check that the directory exists on the node, and that you may write there"),
-        ),
         (JobState::Failed, Some(127), _) => ended(
             Cause::ProgramFailed,
             "a command was not found (exit code 127)",
@@ -255,7 +275,11 @@ impl Job {
     pub async fn why(&self) -> Result<Why> {
         let record = self.status().await?;
         let (cause, can_start, summary, hint) = explain(&record);
-        let has_gone_wrong = record.state.is_final() && record.state != JobState::Completed;
+        // The log of a job that never ran, or never opened it, is an earlier job's.
+        let has_log = !record.nodes.is_empty() || record.exit_code.is_some();
+        let has_log =
+            has_log && !matches!(record.start_failure, Some(StartFailure::Log | StartFailure::Workdir));
+        let has_gone_wrong = has_log && record.state.is_final() && record.state != JobState::Completed;
         let tail = match self.tasks().into_iter().find(|task| has_gone_wrong && task.state() == record.state)
         {
             Some(task) => task.log_tail(Log::Stderr, 4096).await.ok().flatten(),
@@ -282,7 +306,10 @@ impl Job {
 impl fmt::Display for Why {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "job {} ({}): {}", self.record.id, self.record.state, self.summary)?;
-        self.record.reason.iter().try_for_each(|reason| write!(f, "\n  the scheduler says: {reason}"))?;
+        if let Some(reason) = &self.record.reason {
+            let source = if self.record.start_failure.is_some() { "node" } else { "scheduler" };
+            write!(f, "\n  the {source} says: {reason}")?;
+        }
         if self.can_start == Some(false) {
             f.write_str("\n  it will not start by itself")?;
         }

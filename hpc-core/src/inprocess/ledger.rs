@@ -378,6 +378,7 @@ impl Ledger {
             reason: reason.map(Into::into),
             exit_code: task.exit.code,
             signal: task.exit.signal,
+            start_failure: task.exit.start_failure,
             attempt: task.attempt,
             name: Some(submission.spec().display_name().to_owned()),
             queue: group.queue.clone(),

@@ -17,7 +17,7 @@ use tokio::{
 
 pub(crate) use ledger::Ledger;
 
-use crate::{Action, Control, JobId, JobState, Node, Queue, Result, Signal, Submission, lock};
+use crate::{Action, Control, JobId, JobState, Node, Queue, Result, Signal, StartFailure, Submission, lock};
 
 /// How long a job has between TERM and KILL.
 const KILL_WAIT: Duration = Duration::from_secs(10);
@@ -46,6 +46,7 @@ pub(crate) struct Exit {
     /// The state, where it does not follow from the code.
     pub(crate) verdict: Option<JobState>,
     pub(crate) reason: Option<String>,
+    pub(crate) start_failure: Option<StartFailure>,
 }
 
 #[async_trait]

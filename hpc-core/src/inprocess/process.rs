@@ -1,41 +1,41 @@
 //! Running a job's script as a child of this process.
 
-use std::{os::unix::process::ExitStatusExt, process::Stdio};
+use std::{os::unix::process::ExitStatusExt, process::Stdio, time::Duration};
 
 use async_trait::async_trait;
 use rustix::process::{self as os, kill_process, kill_process_group};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
+    process::ChildStderr,
     sync::mpsc,
+    time::timeout,
 };
 
 use super::{Executor, Exit, Launch, Order};
 use crate::{
-    GpuVendor, LocalGpu, Signal, Submission,
+    GpuVendor, LocalGpu, Signal, StartFailure, Submission,
     runner::{EnvFilter, GroupGuard},
-    script::{self, Dialect, JobScript},
+    script::{self, Dialect, JobScript, without_comments},
 };
-
-/// Starts a copy of the program for each task, and fails as the last one to fail does.
-const FAN_OUT: &str = r#"for ((rank = 0; rank < $0; rank++)); do HPC_TASK_RANK=$rank "$@" & pids+=($!); done
-for s in HUP INT QUIT TERM USR1 USR2 URG; do trap "woken=1; kill -s $s ${pids[*]}" $s; done
-for pid in "${pids[@]}"; do woken=1; while [ -n "$woken" ]; do woken=; wait "$pid"; last=$?; done; [ $last = 0 ] || code=$last; done
-exit "${code:-0}""#;
 
 /// The devices of each card, in the order of the node's cards. Without any, devices go by number.
 pub(crate) struct Processes(pub(crate) Vec<Vec<LocalGpu>>);
 
 pub(crate) fn script(submission: &Submission) -> JobScript {
-    let launcher =
-        vec!["bash".into(), "-c".into(), FAN_OUT.into(), submission.spec().layout().tasks.to_string()];
-    script::render(
-        submission,
-        &Dialect { redirects: true, ..Dialect::new("$HPC_LOCAL_JOB", "$HPC_LOCAL_INDEX", launcher) },
-    )
+    let (fan_out, tasks) = (without_comments(include_str!("fan_out.sh")), submission.spec().layout().tasks);
+    let launcher = vec!["bash".into(), "-pc".into(), fan_out, tasks.to_string()];
+    let dialect = Dialect {
+        attempt: Some("$HPC_LOCAL_ATTEMPT"),
+        redirects: true,
+        functions: vec![include_str!("job.sh")],
+        ..Dialect::new("$HPC_LOCAL_JOB", "$HPC_LOCAL_INDEX", launcher)
+    };
+    script::render(submission, &dialect)
 }
 
-fn os_signal(signal: Signal) -> os::Signal {
-    match signal {
+/// Signal numbers differ between systems.
+fn os_signal(signal: Signal) -> Option<os::Signal> {
+    Some(match signal {
         Signal::Hup => os::Signal::HUP,
         Signal::Int => os::Signal::INT,
         Signal::Quit => os::Signal::QUIT,
@@ -44,7 +44,41 @@ fn os_signal(signal: Signal) -> os::Signal {
         Signal::Usr2 => os::Signal::USR2,
         Signal::Term => os::Signal::TERM,
         Signal::Urg => os::Signal::URG,
-    }
+        Signal::Ill => os::Signal::ILL,
+        Signal::Trap => os::Signal::TRAP,
+        Signal::Abrt => os::Signal::ABORT,
+        Signal::Bus => os::Signal::BUS,
+        Signal::Fpe => os::Signal::FPE,
+        Signal::Segv => os::Signal::SEGV,
+        Signal::Pipe => os::Signal::PIPE,
+        Signal::Alrm => os::Signal::ALARM,
+        Signal::Cont => os::Signal::CONT,
+        Signal::Tstp => os::Signal::TSTP,
+        Signal::Ttin => os::Signal::TTIN,
+        Signal::Ttou => os::Signal::TTOU,
+        Signal::Xcpu => os::Signal::XCPU,
+        Signal::Xfsz => os::Signal::XFSZ,
+        Signal::Vtalrm => os::Signal::VTALARM,
+        Signal::Prof => os::Signal::PROF,
+        Signal::Winch => os::Signal::WINCH,
+        Signal::Io => os::Signal::IO,
+        Signal::Sys => os::Signal::SYS,
+        Signal::Pwr => {
+            return os::Signal::from_named_raw(signal.number()).filter(|_| cfg!(target_os = "linux"));
+        }
+    })
+}
+
+fn send(order: Order, script: os::Pid) {
+    let (Order::Tell(signal) | Order::Stop(signal)) = order;
+    let Some(signal) = os_signal(signal) else { return };
+    let _ = match order {
+        Order::Tell(_) => kill_process(script, signal),
+        // CONT first is how the job script tells the end of a job from a signal for the program.
+        Order::Stop(_) => {
+            kill_process_group(script, os::Signal::CONT).and_then(|()| kill_process_group(script, signal))
+        }
+    };
 }
 
 impl Processes {
@@ -66,8 +100,8 @@ impl Processes {
     ) -> std::io::Result<Exit> {
         let script = script(&launch.submission);
         let mut command = tokio::process::Command::new("bash");
-        command
-            .args([if script.text.starts_with("#!/bin/bash -l") { "-lc" } else { "-c" }, r#"eval "$(cat)""#]);
+        let (launcher, length) = (without_comments(include_str!("launch.sh")), script.text.len().to_string());
+        command.args(["-pc", &launcher, "hpc", &length]);
         EnvFilter::default().apply(&mut command);
         command.envs(script.env).env("HPC_LOCAL_JOB", launch.id.number().to_string());
         command
@@ -86,33 +120,35 @@ impl Processes {
             .spawn()?;
         let guard = GroupGuard::of(&child);
 
-        let (input, errors) = (child.stdin.take(), child.stderr.take());
-        if let Some(mut input) = input {
+        // The job ends when its standard input closes, so that is held until it has ended by itself.
+        let (mut input, report) = (child.stdin.take(), child.stderr.take());
+        if let Some(input) = &mut input {
             let _ = input.write_all(script.text.as_bytes()).await;
         }
         let status = loop {
             tokio::select! {
                 status = child.wait() => break status?,
-                Some(order) = orders.recv() => drop(guard.0.map(|pid| match order {
-                    Order::Tell(signal) => kill_process(pid, os_signal(signal)),
-                    Order::Stop(signal) => kill_process_group(pid, os_signal(signal)),
-                })),
+                Some(order) = orders.recv() => if let Some(script) = guard.0 {
+                    send(order, script);
+                },
             }
         };
         drop(guard);
-        // The wrapper alone writes here, when it cannot open a log.
-        let mut complaint = [0; 1024];
-        let length = match errors.filter(|_| status.code() == Some(1)) {
-            Some(mut errors) => {
-                tokio::time::timeout(std::time::Duration::from_millis(100), errors.read(&mut complaint))
-                    .await
-                    .unwrap_or(Ok(0))?
-            }
-            None => 0,
-        };
-        let reason = Some(String::from_utf8_lossy(&complaint[..length]).trim().to_owned())
-            .filter(|reason| !reason.is_empty());
-        Ok(Exit { code: status.code(), signal: status.signal(), verdict: None, reason })
+        let mut exit = Exit { code: status.code(), signal: status.signal(), ..Exit::default() };
+        if let (Some(report), Some(1..)) = (report, status.code()) {
+            read_start_failure(report, &mut exit).await;
+        }
+        Ok(exit)
+    }
+}
+
+/// Reads what `hpc_report_failure` wrote: a kind and a message, after any complaint of bash's.
+async fn read_start_failure(report: ChildStderr, exit: &mut Exit) {
+    let mut bytes = Vec::new();
+    let _ = timeout(Duration::from_millis(100), report.take(1 << 16).read_to_end(&mut bytes)).await;
+    let text = String::from_utf8_lossy(&bytes);
+    if let [_, kind, message] = text.splitn(3, '\0').collect::<Vec<_>>()[..] {
+        (exit.start_failure, exit.reason) = (StartFailure::named(kind), Some(message.to_owned()));
     }
 }
 

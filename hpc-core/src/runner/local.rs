@@ -5,7 +5,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::{Command, CommandRunner, Output};
-use crate::{Error, ErrorKind, Result, units::format_duration};
+use crate::{Error, ErrorKind, Result, files::blocking, units::format_duration};
 
 /// Ten times the longest listing of a large cluster.
 const MAX_OUTPUT_BYTES: u64 = 2 << 30;
@@ -48,6 +48,11 @@ impl CommandRunner for LocalRunner {
         let mut process = tokio::process::Command::new(&command.program);
         command.filter.apply(&mut process);
         process.args(&command.args).envs(command.env.iter().map(|(name, value)| (name, value)));
+        if let Some(directory) = command.directory.clone()
+            && let Ok(directory) = blocking(move || std::fs::canonicalize(directory)).await
+        {
+            process.current_dir(directory);
+        }
         process.stdin(if command.stdin.is_empty() { Stdio::null() } else { Stdio::piped() });
         process.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         let mut child = process.spawn().map_err(|error| cannot_start(&command.program, &error))?;

@@ -146,6 +146,8 @@ pub struct Command {
     pub args: Vec<String>,
     /// Its standard input.
     pub stdin: String,
+    /// The directory to run in. Where there is no such directory, it runs in the usual one.
+    pub directory: Option<String>,
     /// Variables to set.
     pub env: Vec<(String, String)>,
     /// Variables to remove first.
@@ -161,6 +163,7 @@ impl Command {
             program: program.into(),
             args: args.into_iter().map(Into::into).collect(),
             stdin: String::new(),
+            directory: None,
             env: Vec::new(),
             filter: EnvFilter::default(),
             deadline: Duration::from_secs(60),

@@ -194,6 +194,9 @@ fn remote_script(command: &Command) -> String {
     for (name, value) in &command.env {
         let _ = writeln!(script, "export {}", quote(&format!("{name}={value}")));
     }
+    if let Some(directory) = &command.directory {
+        let _ = writeln!(script, "builtin cd -- {} 2>/dev/null", quote(directory));
+    }
     let _ = writeln!(script, "printf '\\n%s\\n' {BEGIN}; printf '\\n%s\\n' {BEGIN} >&2");
     let _ = match command.stdin.as_str() {
         "" => writeln!(script, "{command} </dev/null; hpc_code=$?"),

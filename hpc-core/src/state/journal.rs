@@ -13,9 +13,9 @@ use std::{
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{expire, receipt::RUN_DIGITS};
+use super::{expire, receipt::RUN_DIGITS, record::FoundLogs};
 use crate::{
-    Array, Error, JobId, JobState, Result, Streams, Submission, Tag,
+    Array, Error, JobId, JobState, Result, StartFailure, Streams, Submission, Tag,
     files::{blocking, create_private_folder},
     lock,
 };
@@ -54,6 +54,10 @@ pub(crate) enum Entry {
         state: JobState,
         code: Option<i32>,
         signal: Option<i32>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        failure: Option<(StartFailure, String)>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        logs: Option<Box<FoundLogs>>,
     },
 }
 
@@ -153,7 +157,16 @@ pub(crate) struct Recalled {
     pub(crate) tag: Option<Tag>,
     pub(crate) array: Option<Array>,
     pub(crate) cancelled: HashSet<Option<u32>>,
-    pub(crate) ended: HashMap<Option<u32>, (JobState, Option<i32>, Option<i32>)>,
+    pub(crate) ended: HashMap<Option<u32>, NotedEnd>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct NotedEnd {
+    pub(crate) state: JobState,
+    pub(crate) code: Option<i32>,
+    pub(crate) signal: Option<i32>,
+    pub(crate) failure: Option<(StartFailure, String)>,
+    pub(crate) logs: Option<Box<FoundLogs>>,
 }
 
 /// With no folder, only the keys are kept, in memory.
@@ -256,10 +269,12 @@ impl Journal {
                     let all = found.entry(id.whole()).or_insert_with(|| vec![Recalled::default()]);
                     all.last_mut().into_iter().for_each(|latest| _ = latest.cancelled.insert(id.index()));
                 }
-                Entry::Ended { id, tag, state, code, signal } => {
-                    let same =
-                        found.get_mut(&id.whole()).into_iter().flatten().filter(|known| known.tag == tag);
-                    same.for_each(|known| _ = known.ended.insert(id.index(), (state, code, signal)));
+                Entry::Ended { id, tag, state, code, signal, failure, logs } => {
+                    let mut all = found.get_mut(&id.whole()).into_iter().flatten();
+                    let Some(known) = all.rfind(|known| known.tag == tag) else { continue };
+                    // A second client that sees the same end finds the receipt gone.
+                    let logs = logs.or_else(|| known.ended.remove(&id.index())?.logs);
+                    known.ended.insert(id.index(), NotedEnd { state, code, signal, failure, logs });
                 }
                 _ => {}
             }

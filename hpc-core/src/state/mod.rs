@@ -1,10 +1,11 @@
 //! The private state folder.
 //!
-//! `journal/CLUSTER-USER/DAY.jsonl` notes what was submitted, cancelled and seen to end.
-//! `runs/RUN/NUMBER-JOB` is the receipt that a job leaves as it ends.
+//! `journal/USER@CLUSTER/DAY.v1.jsonl` notes what was submitted, cancelled and seen to end.
+//! `runs/RUN/` holds what jobs write: their fences and receipts.
 
 pub(crate) mod journal;
 pub(crate) mod receipt;
+pub(crate) mod record;
 pub(crate) mod watcher;
 
 use std::{

@@ -4,13 +4,26 @@ use std::{
     collections::HashSet,
     fs,
     path::PathBuf,
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use tokio::time::{Instant, sleep_until};
 
-use super::receipt::job_in;
+use super::{
+    receipt::{START_SUFFIX, job_in},
+    record::Receipt,
+};
 use crate::{JobId, files::blocking};
+
+/// What new receipts say.
+#[derive(Default)]
+pub(crate) struct News {
+    /// The jobs that have ended. They do not name their cluster.
+    pub(crate) ended: Vec<JobId>,
+    /// The jobs that have started, each with the path of its receipt.
+    pub(crate) started: Vec<(JobId, PathBuf, Arc<Receipt>)>,
+}
 
 /// Notification misses what other hosts write to a network file system, so the folder is also looked at.
 const LOOK_EVERY: Duration = Duration::from_secs(2);
@@ -18,14 +31,22 @@ const LOOK_EVERY: Duration = Duration::from_secs(2);
 /// Watches the folders of some runs on this host.
 pub(crate) struct Watcher {
     folders: Vec<(PathBuf, Option<SystemTime>)>,
-    seen: HashSet<JobId>,
+    seen: HashSet<String>,
+    /// The names of new receipts that have yet to be told of.
+    unread: Vec<String>,
     next_look: Instant,
     notifier: Option<notification::Notifier>,
 }
 
 impl Watcher {
     pub(crate) fn new() -> Self {
-        Self { folders: Vec::new(), seen: HashSet::new(), next_look: Instant::now(), notifier: None }
+        Self {
+            folders: Vec::new(),
+            seen: HashSet::new(),
+            unread: Vec::new(),
+            next_look: Instant::now(),
+            notifier: None,
+        }
     }
 
     pub(crate) async fn add(&mut self, folder: PathBuf) {
@@ -37,30 +58,48 @@ impl Watcher {
         self.next_look = Instant::now();
     }
 
-    /// The jobs whose receipts are new. Dropping the future loses nothing.
-    pub(crate) async fn next(&mut self) -> Vec<JobId> {
+    /// Waits for new receipts. Dropping the future loses nothing.
+    pub(crate) async fn next(&mut self) -> News {
         if self.folders.is_empty() {
             return std::future::pending().await;
         }
-        loop {
+        while self.unread.is_empty() {
             let notified = async {
                 match &self.notifier {
                     Some(notifier) => notifier.names().await,
                     None => std::future::pending().await,
                 }
             };
-            let new: Vec<JobId> = tokio::select! {
-                names = notified => names.iter().filter_map(|name| job_in(name)).collect(),
+            self.unread = tokio::select! {
+                names = notified => names,
                 () = sleep_until(self.next_look) => self.look().await,
             };
-            if !new.is_empty() {
-                self.seen.extend(new.iter().cloned());
-                return new;
-            }
+            self.unread.retain(|name| job_in(name).is_some());
+            self.seen.extend(self.unread.iter().cloned());
         }
+        let (names, folders) = (self.unread.clone(), self.folders.clone());
+        let news = blocking(move || {
+            let mut news = News::default();
+            for (name, id) in names.iter().filter_map(|name| Some((name, job_in(name)?))) {
+                let Some(stem) = name.strip_suffix(START_SUFFIX) else {
+                    news.ended.push(id);
+                    continue;
+                };
+                for (folder, _) in &folders {
+                    let line = fs::read(folder.join(name)).unwrap_or_default();
+                    if let Some((_, receipt)) = Receipt::parse(&String::from_utf8_lossy(&line)) {
+                        news.started.push((id.clone(), folder.join(stem), Arc::new(receipt)));
+                    }
+                }
+            }
+            Ok(news)
+        });
+        let news = news.await.unwrap_or_default();
+        self.unread.clear();
+        news
     }
 
-    async fn look(&mut self) -> Vec<JobId> {
+    async fn look(&mut self) -> Vec<String> {
         let mut folders = self.folders.clone();
         let listing = blocking(move || {
             let times =
@@ -73,7 +112,7 @@ impl Watcher {
             let entries =
                 folders.iter().flat_map(|folder| fs::read_dir(&folder.0).into_iter().flatten().flatten());
             let present: HashSet<_> =
-                entries.filter_map(|entry| job_in(entry.file_name().to_str()?)).collect();
+                entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
             Ok(Some((folders, present)))
         })
         .await;

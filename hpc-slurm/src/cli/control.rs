@@ -1,9 +1,9 @@
-use std::sync::atomic::Ordering;
+use std::{collections::BTreeSet, sync::atomic::Ordering};
 
 use hpc_core::{Action, JobId, Result, Signal, runner::Output};
 
 use super::{Slurm, failed};
-use crate::{complaints::Complaints, failure, ids};
+use crate::{complaints::Complaints, failure, ids, values};
 
 /// Keeps a command line, and the one argument that scontrol takes, well within the kernel's limits.
 const MAX_LIST_BYTES: usize = 100_000;
@@ -18,6 +18,13 @@ fn chunks(words: &[String]) -> impl Iterator<Item = &[String]> {
     })
 }
 
+/// Which processes of a job get a signal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reach {
+    Script,
+    Steps,
+}
+
 impl Slurm {
     pub(super) async fn act(
         &self,
@@ -26,8 +33,26 @@ impl Slurm {
         ids: &[&JobId],
         complaints: &mut Complaints,
     ) -> Result<()> {
-        let words = ids::folded(ids.iter().copied());
-        for words in chunks(&words) {
+        let by_steps = match action {
+            Action::Signal(signal) if signal != Signal::Kill => {
+                self.to_signal_by_steps(signal, cluster, ids).await
+            }
+            _ => BTreeSet::new(),
+        };
+        let others = ids.iter().copied().filter(|id| !by_steps.contains(id));
+        self.send(action, Reach::Script, cluster, &ids::folded(others), complaints).await?;
+        self.send(action, Reach::Steps, cluster, &ids::folded(&by_steps), complaints).await
+    }
+
+    async fn send(
+        &self,
+        action: Action,
+        reach: Reach,
+        cluster: Option<&str>,
+        words: &[String],
+        complaints: &mut Complaints,
+    ) -> Result<()> {
+        for words in chunks(words) {
             let scontrol = |verb: &str| self.prepare("scontrol", cluster, [verb.to_owned(), words.join(",")]);
             let scancel = |options: &[&str]| {
                 self.prepare(
@@ -43,7 +68,10 @@ impl Slurm {
                 Action::Cancel => scancel(&[]),
                 // The job script passes a signal on, but cannot catch this one.
                 Action::Signal(Signal::Kill) => scancel(&["--full", "--signal=KILL"]),
-                Action::Signal(signal) => scancel(&["--batch", &format!("--signal={signal}")]),
+                Action::Signal(signal) => {
+                    let option = format!("--signal={}", values::signal_word(signal));
+                    if reach == Reach::Steps { scancel(&[&option]) } else { scancel(&["--batch", &option]) }
+                }
                 Action::Hold => scontrol("uhold"),
                 Action::Release => scontrol("release"),
                 Action::Requeue => scontrol("requeue"),

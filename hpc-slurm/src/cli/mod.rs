@@ -5,11 +5,14 @@ mod inventory;
 mod rows;
 mod sacct;
 pub(crate) mod sbatch;
+mod script_file;
 mod squeue;
+mod steps;
+mod token;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Arc, atomic::AtomicBool},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
     time::Duration,
 };
 
@@ -19,7 +22,8 @@ use hpc_core::{
     runner::{Command, CommandRunner, EnvFilter, LocalRunner, Output},
 };
 
-use crate::{failure, jwt::Claims, values};
+use self::{sbatch::Request, script_file::Route};
+use crate::{failure, job_script::LogRules, jwt::Claims, values};
 
 /// Variables that would filter, reformat or reshape what a command does.
 const FILTER: EnvFilter = EnvFilter {
@@ -33,7 +37,7 @@ const FILTER: EnvFilter = EnvFilter {
         "SLURM_EXIT_*",
         "SLURM_DEBUG*",
     ],
-    keep: &["SBATCH_ACCOUNT", "SBATCH_PARTITION", "SBATCH_QOS", "SBATCH_RESERVATION"],
+    keep: &[],
 };
 
 /// Slurm through `sbatch`, `squeue`, `sacct`, `scancel`, `scontrol` and `sinfo`, here or over SSH.
@@ -53,6 +57,21 @@ pub struct Slurm {
     deadline: Duration,
     /// Set once a command has refused an option that came with 24.05.
     is_old: Arc<AtomicBool>,
+    learnt: Arc<Learnt>,
+}
+
+/// What is asked of a cluster once, and then decides how jobs are sent.
+#[derive(Debug, Default)]
+struct Learnt {
+    config: OnceLock<Config>,
+    /// Whether the remote host's login environment has a token.
+    has_remote_token: tokio::sync::OnceCell<bool>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Config {
+    logs: LogRules,
+    has_accounting: bool,
 }
 
 impl Default for Slurm {
@@ -71,17 +90,18 @@ impl Slurm {
             env: Vec::new(),
             deadline: Duration::from_secs(120),
             is_old: Arc::default(),
+            learnt: Arc::default(),
         }
     }
 
     /// Runs the commands through this, such as [`Ssh`](hpc_core::runner::Ssh).
     pub fn runner(self, runner: impl CommandRunner) -> Self {
-        Self { runner: Arc::new(runner), ..self }
+        Self { runner: Arc::new(runner), learnt: Arc::default(), ..self }
     }
 
     /// Takes the commands from this folder.
     pub fn commands_in(self, folder: impl Into<String>) -> Self {
-        Self { folder: Some(folder.into()), ..self }
+        Self { folder: Some(folder.into()), learnt: Arc::default(), ..self }
     }
 
     /// Runs another program in place of one command, such as a site's wrapper for `sbatch`.
@@ -93,7 +113,7 @@ impl Slurm {
     /// Uses the cluster of this `slurm.conf`, as `SLURM_CONF` does.
     pub fn config_file(mut self, path: impl Into<String>) -> Self {
         self.env.push(("SLURM_CONF".into(), path.into()));
-        self
+        Self { learnt: Arc::default(), ..self }
     }
 
     /// Sets how long a command may take. 2 minutes by default.
@@ -157,12 +177,25 @@ fn numbers(ids: &[&JobId]) -> Vec<String> {
     ids.chunk_by(|a, b| a.number() == b.number()).map(|same| same[0].number().to_string()).collect()
 }
 
+/// A setting in the output of `scontrol show config`.
+fn setting_in<'a>(config: &'a str, name: &str) -> Option<&'a str> {
+    config
+        .lines()
+        .find_map(|line| values::present(line.strip_prefix(name)?.trim_start().strip_prefix('=')?.trim()))
+}
+
+fn config_in(config: &str) -> Config {
+    let appends =
+        setting_in(config, "JobFileAppend").is_some_and(|value| matches!(value, "1" | "yes" | "Yes"));
+    Config {
+        logs: LogRules { appends, ..LogRules::of_release(setting_in(config, "SLURM_VERSION")) },
+        has_accounting: setting_in(config, "AccountingStorageType")
+            .is_some_and(|kind| kind.contains("slurmdbd")),
+    }
+}
+
 fn capabilities_in(config: &str) -> Capabilities {
-    let setting = |name: &str| {
-        config
-            .lines()
-            .find_map(|line| values::present(line.strip_prefix(name)?.trim_start().strip_prefix('=')?.trim()))
-    };
+    let setting = |name| setting_in(config, name);
     let number = |name| setting(name)?.split(' ').next()?.parse::<u32>().ok();
     let mut capabilities = Capabilities::new(Family::Slurm, setting("ClusterName").unwrap_or("slurm"));
     capabilities.version = setting("SLURM_VERSION").map(Into::into);
@@ -192,16 +225,26 @@ impl Scheduler for Slurm {
         let mut capabilities = capabilities_in(&config);
         capabilities.remote = (!self.runner.is_local()).then(|| self.runner.clone());
         capabilities.user = self.token_owner();
+        let logs = self.learnt.config.get_or_init(|| config_in(&config)).logs;
+        (capabilities.appends_to_logs, capabilities.opens_logs) = (logs.appends, true);
         Ok(capabilities)
     }
 
     async fn preview(&self, submission: &Submission) -> Result<Preview> {
-        let command = self.sbatch(submission)?;
-        Ok(Preview::new(command.to_string(), command.stdin))
+        let Request { command, route } = self.sbatch(submission).await?;
+        let script = match route {
+            Route::Wrapped => command.stdin.clone(),
+            _ => String::from_utf8_lossy(submission.script_bytes().unwrap_or_default()).into_owned(),
+        };
+        Ok(Preview::new(command.to_string(), script))
     }
 
     async fn submit(&self, submission: &Submission) -> Result<Accepted> {
-        sbatch::read_reply(&self.runner.run(&self.sbatch(submission)?).await?, submission.native())
+        let Request { command, route } = self.sbatch(submission).await?;
+        let output = self.runner.run(&self.keep_token_from_job(command).await?).await?;
+        let mut accepted = sbatch::read_reply(&output, submission.native())?;
+        accepted.leaves_receipts = route != Route::FileAlone;
+        Ok(accepted)
     }
 
     async fn jobs(&self, query: &JobQuery) -> Result<Listing> {

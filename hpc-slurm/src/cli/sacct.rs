@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::atomic::Ordering};
 
 use hpc_core::{JobId, JobQuery, JobRecord, JobState, Listing, Memory, Result};
 
@@ -10,7 +10,7 @@ const IDS_A_CALL: usize = 5000;
 /// JSON costs ten times what text does.
 const MOST_CORRECTED: usize = 100;
 
-pub(crate) const FIELDS: [&str; 14] = [
+pub(crate) const FIELDS: [&str; 18] = [
     "JobID",
     "State",
     "ExitCode",
@@ -25,6 +25,10 @@ pub(crate) const FIELDS: [&str; 14] = [
     "Partition",
     "JobName",
     "Comment",
+    "JobIDRaw",
+    "WorkDir",
+    "StdOut",
+    "StdErr",
 ];
 
 impl Slurm {
@@ -58,25 +62,37 @@ impl Slurm {
         cluster: Option<&str>,
         selection: impl IntoIterator<Item = String>,
     ) -> Result<Listing> {
-        let mark = Mark::new();
-        let fixed = ["--noheader", "--parsable", "--noconvert", "--duplicates"].map(String::from);
-        let args = fixed
-            .into_iter()
-            .chain([format!("--delimiter={}", mark.0), format!("--format={}", FIELDS.join(","))])
-            .chain(selection);
-        Ok(read(&self.read(self.prepare("sacct", cluster, args)).await?.text(), &mark, query, cluster))
+        let (mark, selection) = (Mark::new(), Vec::from_iter(selection));
+        loop {
+            let is_old = self.is_old.load(Ordering::Relaxed);
+            let mut fields = FIELDS.join(",");
+            if is_old {
+                // Accounting has no names of logs before 24.05. An always empty field keeps the rows' shape.
+                fields = fields.replace("StdOut,StdErr", "BlockID,BlockID");
+            }
+            let fixed = ["--noheader", "--parsable", "--noconvert", "--duplicates"].map(String::from);
+            let args = fixed
+                .into_iter()
+                .chain([format!("--delimiter={}", mark.0), format!("--format={fields}")])
+                .chain(selection.iter().cloned());
+            match self.read(self.prepare("sacct", cluster, args)).await {
+                Err(error) if !is_old && error.reply().is_some_and(|reply| reply.contains("StdOut")) => {
+                    self.is_old.store(true, Ordering::Relaxed);
+                }
+                output => return Ok(read(&output?.text(), &mark, query, cluster)),
+            }
+        }
     }
 
     /// Before 25.05, the text form takes 128 off codes above it. From 23.11 the JSON form is right.
     async fn correct_exit_codes(&self, records: &mut [JobRecord], cluster: Option<&str>) {
         let mut failed: Vec<_> = records
             .iter_mut()
-            .filter(|record| record.state == JobState::Failed && record.signal.is_none())
+            .filter(|record| {
+                record.state == JobState::Failed && record.signal.is_none() && record.start_failure.is_none()
+            })
             .collect();
-        if failed.is_empty()
-            || failed.len() > MOST_CORRECTED
-            || self.is_old.load(std::sync::atomic::Ordering::Relaxed)
-        {
+        if failed.is_empty() || failed.len() > MOST_CORRECTED || self.is_old.load(Ordering::Relaxed) {
             return;
         }
         let names: Vec<_> = failed.iter().map(|record| ids::plain(&record.id)).collect();
@@ -100,7 +116,7 @@ pub(super) fn read(text: &str, mark: &Mark, query: &JobQuery, cluster: Option<&s
     let mut listing = Listing::default();
     let mut places = HashMap::<&str, usize>::new();
     let cut_off = mark.rows(text, |row: [&str; FIELDS.len()], _| {
-        let [id, _, exit, .., rss, _, _, _, _] = row;
+        let [id, _, exit, _, _, _, _, _, _, rss, ..] = row;
         if let Some((job, step)) = id.split_once('.').filter(|_| !id.contains('[')) {
             let Some(record) = places.get(job).and_then(|place| listing.records.get_mut(*place)) else {
                 return;
@@ -134,7 +150,9 @@ pub(super) fn read(text: &str, mark: &Mark, query: &JobQuery, cluster: Option<&s
 }
 
 fn record(id: JobId, row: [&str; FIELDS.len()]) -> JobRecord {
-    let [_, state, exit, submitted, started, ended, nodes, tres, cpu, _, user, queue, name, comment] = row;
+    let [_, state, exit, submitted, started, ended, nodes, tres, cpu, _, user, queue, name, comment, ..] =
+        row;
+    let [.., raw_id, workdir, stdout, stderr] = row;
     let mut record = values::record(id, [state], "");
     (record.exit_code, record.signal) = values::exit(exit);
     [record.submitted, record.started, record.ended] = [submitted, started, ended].map(values::time_in);
@@ -143,5 +161,8 @@ fn record(id: JobId, row: [&str; FIELDS.len()]) -> JobRecord {
     record.cpu_time = values::duration(cpu).filter(|time| !time.is_zero());
     [record.user, record.queue, record.name, record.comment] =
         [user, queue, name, comment].map(values::owned);
-    record.without_placeholders()
+    if values::present(workdir).is_some() {
+        values::set_logs(&mut record, [stdout, stderr, workdir], raw_id.parse().unwrap_or(0));
+    }
+    values::with_start_failure(record.without_placeholders())
 }

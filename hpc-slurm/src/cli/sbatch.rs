@@ -1,13 +1,43 @@
 use hpc_core::{
     Accepted, Error, ErrorKind, GpuScope, JobId, Native, Result, Submission,
-    runner::{Command, Output},
+    runner::{Command, EnvFilter, Output},
+    script,
 };
 
-use super::Slurm;
-use crate::{
-    failure,
-    lower::{self, Lowered, MemoryScope},
+use super::{
+    Slurm, config_in,
+    script_file::{self, Route},
 };
+use crate::{
+    export::Export,
+    failure, job_script,
+    lower::{Lowered, MemoryScope},
+    values,
+};
+
+/// The first four are defaults for every job. The rest are settings for `srun` that people export, and that
+/// inside a job would be that job's.
+const KEPT: [&str; 14] = [
+    "SBATCH_ACCOUNT",
+    "SBATCH_PARTITION",
+    "SBATCH_QOS",
+    "SBATCH_RESERVATION",
+    "SLURM_ACCEL_BIND",
+    "SLURM_CPU_BIND",
+    "SLURM_DISTRIBUTION",
+    "SLURM_EXACT",
+    "SLURM_EXPORT_ENV",
+    "SLURM_GPU_BIND",
+    "SLURM_MEM_BIND",
+    "SLURM_OVERLAP",
+    "SLURM_UMASK",
+    "SRUN_DEBUG",
+];
+
+pub(super) struct Request {
+    pub(super) command: Command,
+    pub(super) route: Route,
+}
 
 /// The options of sbatch, each with any value.
 pub(crate) fn options(job: Lowered) -> Vec<(String, Option<String>)> {
@@ -73,7 +103,12 @@ pub(crate) fn options(job: Lowered) -> Vec<(String, Option<String>)> {
         ("--exclude", exclude),
         ("--time", minutes.map(|minutes| format!("{:02}:{:02}:00", minutes / 60, minutes % 60))),
         ("--begin", begin.map(|epoch| format!("uts{epoch}"))),
-        ("--signal", warning.map(|warning| format!("B:{}@{}", warning.signal, warning.before.as_secs()))),
+        (
+            "--signal",
+            warning.map(|warning| {
+                format!("B:{}@{}", values::signal_word(warning.signal), warning.before.as_secs())
+            }),
+        ),
         ("--array", array),
         ("--dependency", dependency),
         ("--kill-on-invalid-dep", kills.then(|| "yes".into())),
@@ -96,36 +131,72 @@ pub(crate) fn options(job: Lowered) -> Vec<(String, Option<String>)> {
 }
 
 impl Slurm {
-    pub(super) fn sbatch(&self, submission: &Submission) -> Result<Command> {
-        let script = lower::script(submission, |_| {});
-        let arg = |(name, value): (String, Option<String>)| match value {
-            // A list of variables would leave out those that carry the spec's own.
-            Some(list)
-                if name == "--export"
-                    && !script.env.is_empty()
-                    && !list.split(',').any(|word| word.eq_ignore_ascii_case("ALL")) =>
-            {
-                let kept = list
-                    .split(',')
-                    .filter(|word| !word.eq_ignore_ascii_case("NONE") && !word.eq_ignore_ascii_case("NIL"));
-                format!(
-                    "--export={}",
-                    kept.chain(script.env.iter().map(|(name, _)| name.as_str()))
-                        .collect::<Vec<_>>()
-                        .join(",")
-                )
+    pub(super) async fn sbatch(&self, submission: &Submission) -> Result<Request> {
+        let config = self.learnt.config.get().copied().unwrap_or_else(|| config_in(""));
+        let (job, dialect) = job_script::prepare(submission, config.logs)?;
+        let mut options = options(job);
+        let mut route = Route::Wrapped;
+        if self.runner.is_local() && !dialect.redirects {
+            route = script_file::choose_route(submission, &mut options, config.has_accounting).await;
+        }
+        let mut command = self.prepare::<String>("sbatch", None, []);
+        let mut variables = Vec::new();
+        match route {
+            Route::Wrapped => {
+                let script = script::render(submission, &dialect);
+                (command.stdin, variables) = (script.text, script.env);
             }
-            Some(value) => format!("{name}={value}"),
-            None => name,
+            Route::FileWithJobScript => {
+                variables = script_file::hook(script::render_for_arguments(submission, &dialect), &options);
+            }
+            Route::FileAlone => {}
+        }
+        export_too(&mut variables, &mut options, !submission.spec().env.is_empty());
+
+        command.args.push("--parsable".into());
+        for (name, value) in options {
+            command.args.push(value.map_or(name.clone(), |value| format!("{name}={value}")));
+        }
+        if let Some(path) = submission.script_file().and_then(|file| file.path.as_ref())
+            && route != Route::Wrapped
+        {
+            command.args.extend(["--ignore-pbs".into(), path.display().to_string()]);
+            command.args.extend(submission.spec().args.iter().cloned());
+        }
+        let is_in_a_job = self.runner.is_local() && std::env::var_os("SLURM_JOB_ID").is_some();
+        command.filter = EnvFilter {
+            remove: &["SBATCH_*", "SLURM_EXIT_*", "SLURM_DEBUG*", "HPC_HOOK_*"],
+            keep: if is_in_a_job { &KEPT[..4] } else { &KEPT },
         };
-        let args = ["--parsable".to_owned()]
-            .into_iter()
-            .chain(options(lower::lower(submission)?).into_iter().map(arg));
-        let mut command = self.prepare("sbatch", None, args);
-        command.env.extend(script.env);
-        command.stdin = script.text;
-        Ok(command)
+        if !self.runner.is_local() {
+            command.directory = Some(submission.submit_dir().to_owned());
+        }
+        command.env.extend(variables);
+        Ok(Request { command, route })
     }
+}
+
+/// Makes sure that these variables reach the job, whatever else `--export` leaves out.
+fn export_too(
+    variables: &mut Vec<(String, String)>,
+    options: &mut Vec<(String, Option<String>)>,
+    are_the_users: bool,
+) {
+    let Some((_, Some(list))) = options.iter_mut().find(|(name, _)| name == "--export") else {
+        // A site's filter can make NONE the default.
+        if are_the_users {
+            options.push(("--export".into(), Some("ALL".into())));
+        }
+        return;
+    };
+    let export = Export::parse(list);
+    if export.takes_all || variables.is_empty() {
+        return;
+    }
+    let names = export.entries.iter().copied().chain(variables.iter().map(|(name, _)| name.as_str()));
+    let longer = names.collect::<Vec<_>>().join(",");
+    // sbatch would give srun the longer list, unless this is set.
+    variables.push(("SLURM_EXPORT_ENV".into(), std::mem::replace(list, longer)));
 }
 
 /// Sites wrap sbatch, so the id may come among other lines, with or without its sentence.

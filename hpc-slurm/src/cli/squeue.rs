@@ -34,7 +34,7 @@ const FIELDS: [&str; 20] = [
 ];
 
 impl Slurm {
-    fn me(&self) -> String {
+    pub(super) fn me(&self) -> String {
         self.token_owner().map_or_else(|| "--me".to_owned(), |user| format!("--user={user}"))
     }
 
@@ -178,5 +178,5 @@ fn record(id: JobId, row: [&str; FIELDS.len()]) -> JobRecord {
     [record.user, record.queue, record.comment] = [user, queue, comment].map(values::owned);
     record.name = Some(name.to_owned());
     values::set_logs(&mut record, [stdout, stderr, workdir], raw_id.parse().unwrap_or(0));
-    record.without_placeholders()
+    values::with_start_failure(record.without_placeholders())
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{SlurmRest, http::Reply, listing::AT_ONCE};
 use crate::{
     complaints::Complaints,
-    failure, ids,
+    failure, ids, values,
     wire::{Number, Text},
 };
 
@@ -110,7 +110,12 @@ impl SlurmRest {
                     Signal::Kill => "&flags=FULL_JOB",
                     _ => "&flags=BATCH_JOB",
                 };
-                self.call(Method::DELETE, &format!("{path}?signal=SIG{signal}{flags}"), None).await?
+                self.call(
+                    Method::DELETE,
+                    &format!("{path}?signal={}{flags}", values::signal_word(signal)),
+                    None,
+                )
+                .await?
             }
             Action::Hold | Action::Release if id.index().is_some() && version >= 39 => {
                 let error =

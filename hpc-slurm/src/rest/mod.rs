@@ -2,10 +2,12 @@
 
 mod control;
 mod http;
+mod implied;
 mod listing;
 mod native;
 mod submit;
 mod token;
+mod variables;
 
 use std::{
     collections::HashMap,
@@ -54,6 +56,7 @@ pub struct SlurmRest {
 struct Learnt {
     transport: OnceCell<http::Transport>,
     server: OnceCell<Server>,
+    caller: OnceCell<variables::Caller>,
     /// The arrays of started tasks, by the ids under which `/jobs/state` lists those.
     arrays: Mutex<HashMap<u64, u64>>,
 }
@@ -194,6 +197,7 @@ impl Scheduler for SlurmRest {
             Capabilities::new(Family::Slurm, crate::values::present(&server.cluster).unwrap_or(&self.url));
         (capabilities.version, capabilities.user) =
             (crate::values::owned(&server.release), self.acting_user().await?);
+        capabilities.opens_logs = true;
         let is_here = |url: reqwest::Url| {
             url.scheme() == "unix" || matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))
         };
@@ -203,7 +207,7 @@ impl Scheduler for SlurmRest {
 
     async fn preview(&self, submission: &Submission) -> Result<Preview> {
         let version = self.server().await?.version;
-        let (job, script) = submit::describe(submission, version, false)?;
+        let (job, script) = self.describe(submission, false).await?;
         Ok(Preview::new(format!("POST /slurm/v0.0.{version}/job/submit {job}"), script))
     }
 

@@ -12,13 +12,14 @@ use super::submit::Description;
 use crate::{lower::MemoryScope, values};
 
 /// Options whose text is passed on: the option, and its key.
-const TEXTS: [(&str, &str); 19] = [
+const TEXTS: [(&str, &str); 20] = [
     ("account", "account"),
     ("acctg-freq", "account_gather_frequency"),
     ("batch", "batch_features"),
     ("bb", "burst_buffer"),
     ("cluster-constraint", "cluster_constraint"),
     ("container", "container"),
+    ("container-id", "container_id"),
     ("error", "standard_error"),
     ("input", "standard_input"),
     ("licenses", "licenses"),
@@ -37,13 +38,13 @@ const TEXTS: [(&str, &str); 19] = [
 /// Options that take a whole number.
 const NUMBERS: [(&str, &str); 11] = [
     ("core-spec", "core_specification"),
-    ("cores-per-socket", "cores_per_socket"),
     ("cpus-per-task", "cpus_per_task"),
     ("mincpus", "minimum_cpus_per_node"),
     ("ntasks", "tasks"),
     ("ntasks-per-core", "tasks_per_core"),
     ("ntasks-per-node", "tasks_per_node"),
     ("ntasks-per-socket", "tasks_per_socket"),
+    ("priority", "priority"),
     ("sockets-per-node", "sockets_per_node"),
     ("thread-spec", "thread_specification"),
     ("threads-per-core", "threads_per_core"),
@@ -78,9 +79,42 @@ fn translate(job: &mut Description, name: &str, value: &str) -> Option<()> {
         return Some(());
     }
     match (name, value) {
-        // A job always gets the login environment here, and nothing of the caller's.
-        ("export", _) if ["ALL", "NONE"].contains(&&*value.to_ascii_uppercase()) => {}
-        ("get-user-env" | "ignore-pbs" | "verbose", _) => {}
+        // These become variables. A job always gets the login environment here, and none of the caller's limits.
+        ("export" | "get-user-env" | "ignore-pbs" | "verbose", _) => {}
+        ("propagate", _) if value.eq_ignore_ascii_case("none") => {}
+        ("gpu-bind" | "tres-bind" | "tres-per-task", _) if !job.is_old() && !value.contains("cpu") => {}
+        ("tres-per-task", _) if !job.is_old() => {
+            let cpus =
+                value.split(',').find_map(|entry| entry.strip_prefix("cpu=").or(entry.strip_prefix("cpu:")));
+            job.set("cpus_per_task", cpus?.parse::<u16>().ok()?);
+        }
+        ("cores-per-socket", _) if job.is_old() || job.version >= 44 => {
+            job.set("cores_per_socket", value.parse::<u16>().ok()?)
+        }
+        ("ntasks-per-gpu", _) => {
+            let tasks = value.parse::<u16>().ok()?;
+            job.either(("ntasks_per_gpu", tasks.into()), ("ntasks_per_tres", tasks.into()));
+        }
+        ("overcommit" | "reboot" | "contiguous", _) if !job.is_old() => job.set(name, true),
+        ("cpu-freq", _) if job.version != 39 => job.set("cpu_frequency", value),
+        ("segment", _) if job.version >= 41 => job.set("segment_size", value.parse::<u16>().ok()?),
+        ("oom-kill-step", "" | "0" | "1") if job.version >= 42 => {
+            job.set("oom_kill_step", u8::from(value != "0"))
+        }
+        ("delay-boot", _) => job
+            .either(("delay_boot", value.into()), ("delay_boot", values::duration(value)?.as_secs().into())),
+        ("profile", _) => {
+            let list = value.to_ascii_uppercase().replace("ALL", "ENERGY,LUSTRE,NETWORK,TASK");
+            job.either(("profile", value.into()), ("profile", list.split(',').collect()));
+        }
+        ("switches", _) if !job.is_old() => {
+            let (count, wait) =
+                value.split_once('@').map_or((value, None), |(count, wait)| (count, Some(wait)));
+            job.set("required_switches", count.parse::<u32>().ok()?);
+            if let Some(wait) = wait {
+                job.set("wait_for_switch", values::duration(wait)?.as_secs());
+            }
+        }
         ("mem", _) => job.memory(MemoryScope::Node, mib()?),
         ("mem-per-cpu", _) => job.memory(MemoryScope::Cpu, mib()?),
         ("mem-per-gpu", _) => job.memory(MemoryScope::Gpu, mib()?),
@@ -106,47 +140,59 @@ fn translate(job: &mut Description, name: &str, value: &str) -> Option<()> {
             job.gpus(&name["gpus-per-".len()..], value)
         }
         ("cpus-per-gpu", _) if !job.is_old() => job.add_tres("cpus_per_tres", [format!("gpu:{value}")]),
-        ("gres-flags", "enforce-binding") => {
-            job.either(("gres_flags", value.into()), flag("GRES_BINDING_ENFORCED"))
+        ("gres-flags", _) if job.is_old() => job.set("gres_flags", value),
+        ("gres-flags", _) => {
+            for word in value.to_ascii_lowercase().split(',') {
+                let (key, flags) = match word {
+                    "enforce-binding" => flag("GRES_BINDING_ENFORCED"),
+                    "disable-binding" => flag("GRES_BINDING_DISABLED"),
+                    _ => return None,
+                };
+                job.set(key, flags);
+            }
         }
-        ("gres-flags", "disable-binding") => {
-            job.either(("gres_flags", value.into()), flag("GRES_BINDING_DISABLED"))
-        }
-        ("gpu-bind", _) => {
-            job.either(("gpu_binding", value.into()), ("tres_bind", format!("gres/gpu:{value}").into()))
-        }
+        ("gpu-bind", _) if job.is_old() => job.set("gpu_binding", value),
         ("gpu-freq", _) => {
             job.either(("gpu_frequency", value.into()), ("tres_freq", format!("gpu:{value}").into()))
         }
         ("mail-type", _) => job.either(("mail_type", value.into()), ("mail_type", mail_types(value)?)),
-        ("open-mode", "append" | "truncate") => {
-            job.either(("open_mode", value.into()), ("open_mode", json!([value.to_ascii_uppercase()])))
+        ("open-mode", _) if value.starts_with(['a', 'A', 't', 'T']) => {
+            let mode = if value.starts_with(['a', 'A']) { "append" } else { "truncate" };
+            job.either(("open_mode", mode.into()), ("open_mode", json!([mode.to_ascii_uppercase()])))
         }
-        ("exclusive", "user" | "mcs") => job.either(("exclusive", value.into()), ("shared", json!([value]))),
-        ("exclusive", "") => job.either(("exclusive", "exclusive".into()), ("shared", json!(["none"]))),
+        ("exclusive", "user" | "mcs" | "topo") => {
+            job.either(("exclusive", value.into()), ("shared", json!([value])))
+        }
+        ("exclusive", "" | "exclusive") => {
+            job.either(("exclusive", "exclusive".into()), ("shared", json!(["none"])))
+        }
         ("oversubscribe", _) => {
             job.either(("oversubscribe", true.into()), ("shared", json!(["oversubscribe"])))
         }
         ("requeue", _) => job.set("requeue", true),
         ("no-requeue", _) => job.either(("no_requeue", true.into()), ("requeue", false.into())),
         ("no-kill", "") => job.either(("no_kill", true.into()), ("kill_on_node_fail", false.into())),
-        ("contiguous", _) if !job.is_old() => job.set("contiguous", true),
+        ("no-kill", "off" | "no") => {}
         ("spread-job", _) => job.either(("spread_job", true.into()), flag("SPREAD_JOB")),
         ("use-min-nodes", _) => job.either(("minimum_nodes", true.into()), flag("PREFER_MINIMUM_NODE_COUNT")),
         ("wait-all-nodes", "0" | "1") => job.set("wait_all_nodes", value == "1"),
-        ("kill-on-invalid-dep", "yes" | "no") => job.kill_on_invalid_dependency(value == "yes"),
+        ("kill-on-invalid-dep", _) => match &*value.to_ascii_lowercase() {
+            answer @ ("yes" | "no") => job.kill_on_invalid_dependency(answer == "yes"),
+            _ => return None,
+        },
         ("distribution", _) => job.set("distribution", value),
-        ("hint", "nomultithread") if !job.is_old() => {
-            job.set("threads_per_core", 1);
-            job.set("cpu_binding_flags", json!(["CPU_BIND_TO_THREADS", "CPU_BIND_ONE_THREAD_PER_CORE"]));
-        }
+        ("hint", _) if job.is_old() => job.set("cpu_binding_hint", value),
+        ("hint", "multithread") => {}
+        ("hint", "nomultithread" | "compute_bound") => job.set("threads_per_core", 1),
         ("signal", _) if !job.is_old() => {
             let (signal, delay) = value.split_once('@').unwrap_or((value, "60"));
-            let (flags, signal) = signal
-                .strip_prefix("B:")
-                .map_or((json!([]), signal), |signal| (json!(["BATCH_JOB"]), signal));
-            job.set("kill_warning_flags", flags);
-            job.set("kill_warning_signal", Some(signal).filter(|signal| !signal.contains(':'))?);
+            let (letters, signal) = signal.split_once(':').unwrap_or(("", signal));
+            let letters = letters.to_ascii_uppercase();
+            let flags = [('B', "BATCH_JOB"), ('R', "RESERVATION_JOB")]
+                .into_iter()
+                .filter(|(letter, _)| letters.contains(*letter));
+            job.set("kill_warning_flags", flags.map(|(_, flag)| flag).collect::<Vec<_>>());
+            job.set("kill_warning_signal", signal);
             job.set("kill_warning_delay", delay.parse::<u16>().ok()?);
         }
         ("signal", _) if !value.starts_with("B:") => job.set("signal", value),

@@ -1,11 +1,21 @@
-use hpc_core::{Accepted, Error, ErrorKind, GpuScope, JobId, Result, Submission};
+use std::collections::BTreeMap;
+
+use hpc_core::{Accepted, Error, ErrorKind, GpuScope, JobId, Result, Submission, script};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{SlurmRest, native};
+use super::{
+    Server, SlurmRest,
+    implied::Options,
+    native,
+    variables::{self, Caller},
+};
 use crate::{
-    lower::{self, Lowered, MemoryScope},
+    export::Export,
+    job_script::{self, LogRules},
+    lower::{Lowered, MemoryScope},
+    values,
     wire::{Number, Problem, Text},
 };
 
@@ -75,24 +85,32 @@ impl Description {
         self.either(("kill_on_invalid_dependency", kills.into()), ("flags", json!([flag])));
     }
 
-    /// sbatch works out the CPUs and nodes that tasks imply. From v0.0.39 the server leaves that to us.
-    fn imply_counts(&mut self) {
-        let number = |key: &str| self.keys.get(key).and_then(Value::as_u64);
-        let (nodes, tasks, per_node, cpus) =
-            (number("minimum_nodes"), number("tasks"), number("tasks_per_node"), number("cpus_per_task"));
+    fn number(&self, key: &str) -> Option<u64> {
+        self.keys.get(key).and_then(Value::as_u64)
+    }
+
+    /// Adds the tasks, nodes and CPUs that other options imply.
+    fn imply_counts(&mut self, options: &Options) {
+        let (tasks, nodes) = (options.tasks(), options.nodes().map(|(least, _)| least));
+        let (per_node, cpus) = (self.number("tasks_per_node"), self.number("cpus_per_task"));
+        self.set("tasks", tasks);
         if self.is_old() {
+            // This version works out the rest, but for the one node that tasks for each node imply.
+            if per_node.is_some() && nodes.is_none() {
+                self.nodes(1, 1);
+            }
             return;
         }
+        self.set("minimum_nodes", nodes);
         let all_tasks = tasks.unwrap_or(nodes.unwrap_or(1).saturating_mul(per_node.unwrap_or(1)));
+        let all_cpus = match options.get("overcommit") {
+            Some(_) => nodes.unwrap_or(1),
+            None => all_tasks.saturating_mul(cpus.unwrap_or(1)),
+        };
+        self.set("minimum_cpus", all_cpus.min(u64::from(i32::MAX as u32)));
+        let least = self.number("minimum_cpus_per_node").unwrap_or(1).max(cpus.unwrap_or(1));
+        self.set("minimum_cpus_per_node", least.min(65_533));
         let flags = [tasks.map(|_| "EXACT_TASK_COUNT_REQUESTED"), cpus.map(|_| "EXACT_CPU_COUNT_REQUESTED")];
-        let has_own_minimum = self.keys.contains_key("minimum_cpus_per_node");
-        self.set("minimum_cpus", all_tasks.saturating_mul(cpus.unwrap_or(1)).min(u64::from(i32::MAX as u32)));
-        self.set(
-            "minimum_cpus_per_node",
-            Some(per_node.unwrap_or(1).saturating_mul(cpus.unwrap_or(1)).min(65_533))
-                .filter(|_| !has_own_minimum),
-        );
-        self.set("tasks", per_node.and(nodes).map(|_| all_tasks));
         self.set(
             "flags",
             Some(flags.into_iter().flatten().collect::<Vec<_>>()).filter(|flags| !flags.is_empty()),
@@ -100,8 +118,16 @@ impl Description {
     }
 }
 
-/// The job object and the script. Without `with_values`, variables are shown by name alone.
-pub(super) fn describe(submission: &Submission, version: u8, with_values: bool) -> Result<(Value, String)> {
+/// The job object and the script. Without `with_values`, the user's variables are shown by name alone.
+fn describe(
+    submission: &Submission,
+    server: &Server,
+    caller: &Caller,
+    with_values: bool,
+) -> Result<(Value, String)> {
+    let (version, release) = (server.version, values::present(&server.release));
+    let (lowered, mut dialect) = job_script::prepare(submission, LogRules::of_release(release))?;
+    let options = Options::new(&lowered, &server.release);
     let Lowered {
         name,
         comment,
@@ -131,13 +157,8 @@ pub(super) fn describe(submission: &Submission, version: u8, with_values: bool) 
         requeue,
         warning,
         native,
-    } = lower::lower(submission)?;
+    } = lowered;
     let mut job = Description { version, keys: Map::new() };
-    // v0.0.38 does not work these out from the tasks on each node, as sbatch does.
-    let implied = tasks_per_node
-        .filter(|_| job.is_old() && tasks.is_none() && native.iter().all(|option| option.name != "--nodes"));
-    let nodes = nodes.or(implied.map(|_| 1));
-    let tasks = tasks.or(nodes.zip(implied).map(|(nodes, each)| nodes.saturating_mul(each)));
     let texts = [
         ("name", Some(name)),
         ("comment", comment),
@@ -198,21 +219,45 @@ pub(super) fn describe(submission: &Submission, version: u8, with_values: bool) 
         }
         Some(warning) if !job.is_old() => {
             job.set("kill_warning_flags", json!(["BATCH_JOB"]));
-            job.set("kill_warning_signal", warning.signal.name());
+            job.set("kill_warning_signal", values::signal_word(warning.signal));
             job.set("kill_warning_delay", warning.before.as_secs());
         }
         _ => {}
     }
     native.iter().try_for_each(|option| native::add(&mut job, option))?;
-    job.imply_counts();
+    job.imply_counts(&options);
+    if !job.is_old() {
+        job.set(
+            "tres_per_task",
+            options
+                .tres_per_task()
+                .map(|list| if version == 39 { list.replace(['/', '='], ":") } else { list }),
+        );
+        job.set(
+            "tres_bind",
+            options.tres_bind().map(|list| if version == 39 { list.replace("gres/", "") } else { list }),
+        );
+    }
+    // This is what `scontrol show job` gives as the command. The server of 22.05 crashes on it.
+    if let Some(path) = submission.script_file().and_then(|file| file.path.as_ref()?.to_str())
+        && version >= 40
+    {
+        job.set("argv", json!([path]));
+    }
 
-    let script = lower::script(submission, |dialect| {
-        (dialect.fetches_environment, dialect.times_warning) = (true, version == 38)
-    });
-    let variables =
-        script.env.into_iter().map(|(name, value)| (name, if with_values { value } else { "...".into() }));
-    // An empty environment counts as a missing one.
-    let variables: Vec<_> = variables.chain([("SLURM_EXPORT_ENV".into(), "ALL".into())]).collect();
+    dialect.fetches_environment = !options.get("export").is_some_and(|list| Export::parse(list).is_nil);
+    dialect.times_warning = job.is_old();
+    let script = script::render(submission, &dialect);
+    let mut variables = BTreeMap::from_iter(variables::of(submission, &options, caller));
+    variables.extend(script.env);
+    if !with_values {
+        for (_, value) in variables
+            .iter_mut()
+            .filter(|(name, _)| !name.starts_with("SLURM_") || *name == "SLURM_EXPORT_ENV")
+        {
+            *value = "...".into();
+        }
+    }
     let as_list: Vec<_> = variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
     job.either(("environment", variables.into_iter().collect()), ("environment", as_list.into()));
     Ok((job.keys.into(), script.text))
@@ -227,8 +272,17 @@ struct Submitted {
 }
 
 impl SlurmRest {
+    pub(super) async fn describe(
+        &self,
+        submission: &Submission,
+        with_values: bool,
+    ) -> Result<(Value, String)> {
+        let caller = self.learnt.caller.get_or_init(Caller::of_this_process).await;
+        describe(submission, self.server().await?, caller, with_values)
+    }
+
     pub(super) async fn send(&self, submission: &Submission) -> Result<Accepted> {
-        let (job, script) = describe(submission, self.server().await?.version, true)?;
+        let (job, script) = self.describe(submission, true).await?;
         let reply = self
             .call(Method::POST, "job/submit", Some(json!({"script": script, "job": job}).to_string()))
             .await?;

@@ -94,7 +94,7 @@ impl LiveJob {
             [&self.standard_output, &self.standard_error, &self.current_working_directory],
             self.job_id.0.unwrap_or(0),
         );
-        record.without_placeholders()
+        values::with_start_failure(record.without_placeholders())
     }
 }
 
@@ -125,8 +125,9 @@ pub(crate) struct AccountedJob {
     partition: Text,
     name: Text,
     comment: Comment,
-    stdout_expanded: Text,
-    stderr_expanded: Text,
+    stdout: Text,
+    stderr: Text,
+    working_directory: Text,
     steps: Vec<Step>,
 }
 
@@ -237,9 +238,11 @@ impl AccountedJob {
             .map(Memory::bytes);
         [record.user, record.queue, record.name, record.comment] =
             [&self.user, &self.partition, &self.name, &self.comment.job].map(|text| values::owned(text));
-        [record.stdout, record.stderr] =
-            [&self.stdout_expanded, &self.stderr_expanded].map(|path| values::present(path).map(Into::into));
-        record.without_placeholders()
+        if values::present(&self.working_directory).is_some() {
+            let paths = [&*self.stdout, &self.stderr, &self.working_directory];
+            values::set_logs(&mut record, paths, self.job_id.0.unwrap_or(0));
+        }
+        values::with_start_failure(record.without_placeholders())
     }
 }
 

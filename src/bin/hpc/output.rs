@@ -104,7 +104,7 @@ pub(crate) fn epoch(time: Option<SystemTime>) -> Option<u64> {
 pub(crate) fn job_object(job: &JobRecord) -> Value {
     json!({
         "id": job.id, "state": job.state, "exit_code": job.exit_code, "signal": job.signal, "reason": job.reason,
-        "attempt": job.attempt, "name": job.name, "user": job.user, "queue": job.queue, "nodes": job.nodes, "gpus": job.gpus,
+        "start_failure": job.start_failure, "attempt": job.attempt, "name": job.name, "user": job.user, "queue": job.queue, "nodes": job.nodes, "gpus": job.gpus,
         "submitted": epoch(job.submitted), "started": epoch(job.started), "ended": epoch(job.ended),
         "cpu_seconds": job.cpu_time.map(|time| time.as_secs_f64()), "peak_memory": job.peak_memory,
     })

@@ -2,7 +2,7 @@
 #![allow(missing_docs)]
 
 use super::Harness;
-use crate::{Action, Array, Client, Control, ErrorKind, JobId, JobQuery, JobRef, JobState, Signal};
+use crate::{Action, Array, Client, Control, ErrorKind, JobId, JobQuery, JobRef, JobState, Log, Signal};
 
 pub async fn a_held_job_waits_for_its_release(h: Harness) {
     let gate = h.submit(h.shell("true").hold(true)).await;
@@ -21,6 +21,25 @@ pub async fn a_signal_reaches_the_program(h: Harness) {
     let job = h.running("trap 'exit 7' USR1").await;
     job.signal(Signal::Usr1).await.unwrap();
     assert_eq!(job.wait().await.unwrap().exit_code(), Some(7));
+}
+
+pub async fn a_signal_goes_past_a_shell_to_its_handler(h: Harness) {
+    let handler = "trap 'echo handled; exit' USR1; touch started; while :; do sleep 0.2; done 2>/dev/null";
+    std::fs::write(h.path("handler"), handler).unwrap();
+    let job = h.submit(h.shell("bash handler | cat; echo after").stderr("/dev/null")).await;
+    h.until_there_is("started").await;
+    h.until(&job, JobState::Running).await;
+    job.signal(Signal::Usr1).await.unwrap();
+    assert!(job.wait().await.unwrap().is_success());
+    assert_eq!(job.logs(Log::Stdout).await.unwrap(), "handled\nafter\n");
+}
+
+pub async fn a_job_that_is_not_running_is_not_signalled(h: Harness) {
+    let job = h.submit(h.shell("true").hold(true)).await;
+    assert_eq!(job.signal(Signal::Usr1).await.unwrap_err().kind(), ErrorKind::Rejected);
+    job.release().await.unwrap();
+    assert!(job.wait().await.unwrap().is_success());
+    assert_eq!(job.signal(Signal::Usr1).await.unwrap_err().kind(), ErrorKind::AlreadyEnded);
 }
 
 pub async fn a_waiting_task_is_cancelled_alone(h: Harness) {

@@ -54,6 +54,8 @@ macro_rules! conformance_suite {
             a_log_that_cannot_be_opened_fails_the_job a_missing_directory_fails_the_job
             a_cancelled_job_is_cancelled_even_if_it_exits_0 a_requeue_is_a_new_attempt
             a_held_job_waits_for_its_release a_signal_reaches_the_program a_waiting_task_is_cancelled_alone
+            a_signal_goes_past_a_shell_to_its_handler a_job_that_is_not_running_is_not_signalled
+            a_failed_set_up_has_its_own_cause a_follower_shows_no_earlier_run
             unknown_ids_are_not_found keys_and_references_find_the_same_job
             text_reaches_the_job_unchanged no_name_breaks_a_listing secrets_stay_out_of_previews
             the_callers_variables_change_nothing a_job_submits_a_job

@@ -1,0 +1,286 @@
+//! Following a log as it grows.
+
+use std::{
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Job, Log, logs::is_device, site::Site};
+use crate::{Error, ErrorKind, JobRecord, JobState, Result, StartFailure};
+
+const CHUNK_BYTES: u64 = 8 << 20;
+/// So much of what has been shown is read again each time, to notice a log that was written anew.
+const OVERLAP_BYTES: usize = 4096;
+/// How far the clocks of this host, the scheduler and the file server may be apart.
+const CLOCK_LEEWAY: Duration = Duration::from_secs(60);
+
+/// Reads a log as it grows. Following adds next to nothing to the load on the scheduler.
+#[derive(Debug)]
+pub struct LogFollower {
+    job: Job,
+    log: Log,
+    path: Option<PathBuf>,
+    /// The job's state and attempt when `path` was looked up. A pattern can mean another file after either changes.
+    path_found_at: Option<(JobState, u32)>,
+    /// Whether the log keeps what earlier jobs wrote.
+    is_appended_to: bool,
+    position: Position,
+    has_asked_the_scheduler: bool,
+    pause: Duration,
+    missing_since: Option<Instant>,
+}
+
+#[derive(Debug)]
+enum Position {
+    /// The file, if there is one, is still an earlier job's, and was last seen with this size.
+    NotStarted {
+        size: u64,
+    },
+    Reading(Cursor),
+}
+
+#[derive(Debug)]
+struct Cursor {
+    offset: u64,
+    /// The bytes before `offset`.
+    overlap: Vec<u8>,
+    /// When the file was last written, as of the last bytes that were read.
+    modified: SystemTime,
+    /// The latest attempt whose start has been taken into account.
+    attempt: u32,
+}
+
+enum Read {
+    Bytes(Vec<u8>),
+    Nothing,
+    NoFile,
+}
+
+impl Cursor {
+    fn at(offset: u64) -> Self {
+        Self { offset, overlap: Vec::new(), modified: SystemTime::UNIX_EPOCH, attempt: 0 }
+    }
+}
+
+fn has_run(record: &JobRecord) -> bool {
+    let has_opened_logs = !matches!(record.start_failure, Some(StartFailure::Log | StartFailure::Workdir));
+    has_opened_logs && (record.state == JobState::Completed || record.exit_code.is_some())
+}
+
+impl LogFollower {
+    pub(super) async fn new(job: Job, log: Log) -> Result<Self> {
+        let by_the_spec = job.streams().await?.is_some_and(|streams| streams.are_appended_to);
+        Ok(Self {
+            is_appended_to: by_the_spec || job.client.capabilities().await?.appends_to_logs,
+            job,
+            log,
+            path: None,
+            path_found_at: None,
+            position: Position::NotStarted { size: 0 },
+            has_asked_the_scheduler: false,
+            pause: Duration::ZERO,
+            missing_since: None,
+        })
+    }
+
+    /// The next bytes, or `None` once the job has ended and all is read. Dropping the future loses none.
+    pub async fn next(&mut self) -> Result<Option<Vec<u8>>> {
+        self.follow(true).await
+    }
+
+    /// The next bytes that are there already, without waiting for the job.
+    pub async fn next_written(&mut self) -> Result<Option<Vec<u8>>> {
+        self.follow(false).await
+    }
+
+    async fn follow(&mut self, waits: bool) -> Result<Option<Vec<u8>>> {
+        let client = self.job.client.clone();
+        let site = client.site().await?;
+        let (shortest, longest) = if site.files.is_remote() { (500, 3000) } else { (20, 500) };
+        loop {
+            // Taken before the read, so that the last read comes after the last write.
+            let record = self.job.record();
+            let has_ended = record.state.is_final();
+            match self.read(site).await {
+                Ok(Read::Bytes(bytes)) => {
+                    self.pause = Duration::ZERO;
+                    return Ok(Some(bytes));
+                }
+                Ok(Read::NoFile) if has_ended && has_run(&record) => {
+                    self.allow_for_a_late_file(site, &record)?
+                }
+                Ok(_) if has_ended || !waits => return Ok(None),
+                Err(error) if has_ended || !waits || !error.is_temporary() => return Err(error),
+                Ok(_) | Err(_) => {}
+            }
+            self.pause =
+                (self.pause * 3 / 2).clamp(Duration::from_millis(shortest), Duration::from_millis(longest));
+            if has_ended {
+                sleep(self.pause).await;
+            } else if let Ok(Err(error)) = timeout(self.pause, self.job.wait()).await {
+                return Err(error);
+            }
+        }
+    }
+
+    /// A shared file system can be slow to show a file. The error comes once the grace is over.
+    fn allow_for_a_late_file(&mut self, site: &Site, record: &JobRecord) -> Result<()> {
+        let Some(path) = &self.path else { return Err(self.job.has_no_log_path()) };
+        let is_in_this_process = site.capabilities.changes.is_some();
+        let since_end = record.ended.and_then(|time| time.elapsed().ok()).unwrap_or_default();
+        let waited = self.missing_since.get_or_insert_with(Instant::now).elapsed().max(since_end);
+        if !is_in_this_process && waited < self.job.client.profile().limits.grace {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::NotFound, "there is no such file here")
+            .during(format!("read {}", path.display()))
+            .with_hint(
+                "logs must be on a file system that this host, or the SSH host, shares with the nodes",
+            ))
+    }
+
+    async fn read(&mut self, site: &Site) -> Result<Read> {
+        if let Position::Reading(_) = self.position {
+            let read = self.read_on(site).await?;
+            // The old file has been read to its end before a new attempt's takes its place.
+            if matches!(read, Read::Bytes(_)) || !self.find_path().await? {
+                return Ok(read);
+            }
+            self.position = Position::NotStarted { size: 0 };
+        }
+        match self.look_for_the_start(site).await? {
+            Some(read) => Ok(read),
+            None => self.read_on(site).await,
+        }
+    }
+
+    async fn read_on(&mut self, site: &Site) -> Result<Read> {
+        let (Position::Reading(cursor), Some(path)) = (&mut self.position, &self.path) else {
+            return Ok(Read::Nothing);
+        };
+        // A new attempt that emptied the log may write the very same text again.
+        if let Some(start) = &self.job.watches[0].status().start
+            && start.attempt > cursor.attempt
+        {
+            if start.logs_were_empty[self.log.index()] && Some(cursor.modified) < start.started {
+                *cursor = Cursor::at(0);
+            }
+            cursor.attempt = start.attempt;
+        }
+        loop {
+            let from = cursor.offset - cursor.overlap.len() as u64;
+            let Some(chunk) = site.files.read(path, Some(from), CHUNK_BYTES).await? else {
+                // The job may have moved its own log.
+                return Ok(Read::Nothing);
+            };
+            let Some(new) = chunk.bytes.strip_prefix(&cursor.overlap[..]) else {
+                *cursor = Cursor { attempt: cursor.attempt, ..Cursor::at(0) };
+                continue;
+            };
+            if new.is_empty() {
+                return Ok(Read::Nothing);
+            }
+            cursor.offset += new.len() as u64;
+            cursor.overlap = chunk.bytes[chunk.bytes.len().saturating_sub(OVERLAP_BYTES)..].to_vec();
+            cursor.modified = chunk.modified;
+            return Ok(Read::Bytes(new.to_vec()));
+        }
+    }
+
+    /// Moves on to reading once the file is known to be this job's. Until then, it gives what there is to say.
+    async fn look_for_the_start(&mut self, site: &Site) -> Result<Option<Read>> {
+        self.find_path().await?;
+        let Some(path) = self.path.clone() else { return Ok(Some(Read::NoFile)) };
+        if is_device(&path) {
+            return Ok(Some(Read::Nothing));
+        }
+        // The state comes first: if the job has started by now, then what is seen next is its own.
+        let has_started = self.has_surely_started();
+        let Some(chunk) = site.files.read(&path, Some(0), 0).await? else { return Ok(Some(Read::NoFile)) };
+        if !has_started && !self.may_be_own(chunk.modified) {
+            let submitted = self.job.watches[0].origin.submitted;
+            if submitted.is_none_or(|time| chunk.modified + Duration::from_secs(1) > time)
+                && self.ask_the_scheduler_once().await?
+            {
+                return Box::pin(self.look_for_the_start(site)).await;
+            }
+            if matches!(self.job.state(), JobState::Pending | JobState::Held)
+                && Some(chunk.modified) < submitted
+            {
+                self.position = Position::NotStarted { size: chunk.size };
+            }
+            return Ok(Some(Read::Nothing));
+        }
+        let mut offset = 0;
+        if let (true, Position::NotStarted { size }) = (self.is_appended_to, &self.position) {
+            let found = site.found_logs(&self.job.id, self.job.watches[0].origin.tag.as_ref()).await;
+            offset = found.map_or(*size, |found| found.offsets[self.log.index()]);
+        }
+        self.position = Position::Reading(Cursor::at(if offset <= chunk.size { offset } else { 0 }));
+        Ok(None)
+    }
+
+    /// Looks the path up if it may have changed, and says whether it has.
+    async fn find_path(&mut self) -> Result<bool> {
+        let record = self.job.record();
+        let now = Some((record.state, record.attempt));
+        if self.path_found_at == now {
+            return Ok(false);
+        }
+        let mut path = self.job.known_log_path(self.log).await?;
+        if path.is_none() && self.ask_the_scheduler_once().await? {
+            path = self.job.known_log_path(self.log).await?;
+        }
+        self.path_found_at = now;
+        let is_new = path.is_some() && path != self.path && !self.is_same_file(path.as_ref());
+        if is_new {
+            self.path = path;
+        }
+        Ok(is_new)
+    }
+
+    /// The node and the scheduler can spell one file's path in two ways.
+    fn is_same_file(&self, other: Option<&PathBuf>) -> bool {
+        let is_reading = matches!(self.position, Position::Reading(_));
+        is_reading
+            && self.path.as_ref().and_then(|path| path.file_name()) == other.and_then(|path| path.file_name())
+    }
+
+    /// Refreshes the job's record, unless that has been done. Later changes come with the client's own polls.
+    async fn ask_the_scheduler_once(&mut self) -> Result<bool> {
+        if self.has_asked_the_scheduler {
+            return Ok(false);
+        }
+        self.job.status().await?;
+        self.has_asked_the_scheduler = true;
+        Ok(true)
+    }
+
+    fn has_surely_started(&self) -> bool {
+        let record = self.job.record();
+        self.job.watches[0].status().start.is_some() || record.attempt > 0 || has_run(&record)
+    }
+
+    /// Whether a file that was last written at this time can only be this job's.
+    fn may_be_own(&self, modified: SystemTime) -> bool {
+        let (record, origin) = (self.job.record(), &self.job.watches[0].origin);
+        let name = self.path.as_deref().map(|path| path.to_string_lossy()).unwrap_or_default();
+        let has_own_name =
+            name.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.parse() == Ok(record.id.number()));
+        if has_own_name && origin.submitted.is_some_and(|time| modified + CLOCK_LEEWAY >= time) {
+            return true;
+        }
+        match (record.state, record.started) {
+            (JobState::Pending | JobState::Held, _) => false,
+            // Start times are whole seconds, and an earlier job may have written in that same second.
+            (_, Some(started)) => {
+                let has_had_time =
+                    record.state.is_final() || started.elapsed().is_ok_and(|age| age.as_secs() >= 2);
+                modified >= started + Duration::from_secs(u64::from(!has_had_time))
+            }
+            (state, None) => state == JobState::Running || state == JobState::Lost,
+        }
+    }
+}

@@ -1,0 +1,44 @@
+# shellcheck shell=bash disable=SC2154,SC2034
+# Slurm's part of the job script.
+
+hpc_task_launcher=srun
+
+# Slurm tells of a log that it cannot open by signal 53. The next ones reach a client that can read no receipt.
+hpc_report_failure() {
+    local signal
+    case $1 in log) signal=53 ;; workdir) signal=54 ;; module) signal=55 ;; environment) signal=56 ;; *) return ;; esac
+    trap - "$signal"
+    kill "-$signal" $$
+}
+
+hpc_before_program() {
+    export SLURM_TASK_PID=$BASHPID
+    [ -z "$hpc_is_packed" ] || unset "${!SLURM_ARRAY_@}"
+    # Appending was our choice for the job's logs, and is not for those of its steps.
+    [[ $hpc_log_mode != truncate-* ]] || unset SLURM_OPEN_MODE
+}
+
+# A warning comes after CONT too, so only the controller can tell one by TERM from the end.
+hpc_is_ending() {
+    [[ $1 = TERM && -n $hpc_follows_cont ]] || return 1
+    [[ -z $hpc_warns_by_term || $(hpc_slurm "$hpc_pid" squeue -h -t all -o %T -j "$HPC_JOB_ID") != RUNNING ]]
+}
+
+# srun passes two signals on. It answers the others by killing its tasks, or not at all, so those go to the steps.
+hpc_signal_tasks() {
+    case $1 in
+        USR1 | USR2) kill -s "$1" "${@:2}" ;;
+        *) hpc_slurm "$2" scancel "--signal=$(kill -l "$1")" "$HPC_JOB_ID" ;;
+    esac
+}
+
+# hpc_slurm PID COMMAND...: runs one of Slurm's commands, from wherever that process would find it.
+hpc_slurm() (
+    while IFS='' read -r -d '' entry; do
+        [[ $entry != PATH=* ]] || PATH=${entry#PATH=}:$PATH
+    done <"/proc/$1/environ"
+    program=$(readlink "/proc/$1/exe")
+    PATH+=:${program%/*}:${program%/*/*}/bin
+    unset "${!SCANCEL_@}" "${!SQUEUE_@}" SLURM_CLUSTERS
+    "${@:2}" </dev/null
+)

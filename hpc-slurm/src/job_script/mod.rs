@@ -1,0 +1,104 @@
+//! The job script as Slurm runs it, and the options that go with it.
+
+use std::path::Path;
+
+use hpc_core::{
+    Error, ErrorKind, LogPath, Native, Presence, Program, Result, Signal, Submission,
+    script::{Dialect, LogMode, OwnTask},
+};
+
+use crate::lower::{self, Lowered};
+
+/// How a site's Slurm treats logs.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LogRules {
+    /// `JobFileAppend`.
+    pub(crate) appends: bool,
+    pub(crate) makes_folders: bool,
+}
+
+impl LogRules {
+    /// The defaults of a release, such as `24.11.5`.
+    pub(crate) fn of_release(release: Option<&str>) -> Self {
+        Self { appends: false, makes_folders: release.is_none_or(|release| release >= "23.02") }
+    }
+}
+
+/// The request for a job, and how its script must be written.
+pub(crate) fn prepare(submission: &Submission, rules: LogRules) -> Result<(Lowered, Dialect)> {
+    let (spec, mut job) = (submission.spec(), lower::lower(submission)?);
+    // Some releases' srun does not inherit the CPUs of each task from the job.
+    let cpus = spec.cpus_per_task.map(|cpus| format!("--cpus-per-task={cpus}"));
+    let launcher =
+        ["srun".into(), "--export=ALL".into()].into_iter().chain(cpus).chain(["--".into()]).collect();
+    let mut dialect = Dialect::new("${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}", "$SLURM_ARRAY_TASK_ID", launcher);
+    dialect.attempt = Some("${SLURM_RESTART_COUNT:-0}");
+    dialect.nodes = Some("$SLURM_JOB_NODELIST");
+    dialect.default_limit = Some("$((SLURM_JOB_END_TIME - SLURM_JOB_START_TIME))");
+    dialect.script_name = "slurm_script";
+    dialect.makes_log_folders = rules.makes_folders;
+    dialect.comments = burst_buffer_lines(&spec.program);
+    dialect.functions.push(include_str!("job.sh"));
+    if warns_by_term(&job) {
+        dialect.functions.push("hpc_warns_by_term=1");
+    }
+    dialect.own_task = Some(OwnTask {
+        id: "$SLURM_JOB_ID",
+        name: "$HPC_JOB_ID",
+        commands: &["scancel", "scontrol", "squeue"],
+    });
+
+    if logs_may_lack_the_workdir(submission, &job)? {
+        dialect.redirects = true;
+        (job.stdin, job.stdout, job.stderr) = (None, Some("/dev/null".into()), None);
+    }
+    dialect.log_mode = match (job.native_value("--open-mode"), &spec.program) {
+        (Some(mode), _) if mode.starts_with(['a', 'A']) => LogMode::Append,
+        (None, _) if rules.appends => LogMode::Append,
+        (Some(_), _) | (None, Program::Script(_)) => LogMode::Truncate,
+        (None, _) => {
+            let names_the_job = |path: &str| ["%j", "%J", "%A"].iter().any(|pattern| path.contains(pattern));
+            let are_new = [job.log("--output"), job.log("--error")].into_iter().flatten().all(names_the_job);
+            job.native.push(Native::slurm("--open-mode=append"));
+            if are_new { LogMode::TruncateStale } else { LogMode::TruncateFirst }
+        }
+    };
+    Ok((job, dialect))
+}
+
+/// The controller reads these lines in the script itself.
+fn burst_buffer_lines(program: &Program) -> Vec<String> {
+    let Program::Script(text) = program else { return Vec::new() };
+    let header = text.lines().take_while(|line| line.is_empty() || line.starts_with('#'));
+    header.filter(|line| line.starts_with("#BB") || line.starts_with("#DW")).map(Into::into).collect()
+}
+
+fn warns_by_term(job: &Lowered) -> bool {
+    let native = job.native_value("--signal").and_then(|value| value.split('@').next()?.rsplit(':').next());
+    job.warning.map(|warning| warning.signal).or(native.and_then(|name| name.parse().ok()))
+        == Some(Signal::Term)
+}
+
+/// Slurm would make a mistyped working directory for a log in it or, before 23.02, blame the log.
+fn logs_may_lack_the_workdir(submission: &Submission, job: &Lowered) -> Result<bool> {
+    let (spec, workdir) = (submission.spec(), Path::new(submission.workdir()));
+    if submission.workdir_presence() == Presence::Present {
+        return Ok(false);
+    }
+    let patterns: Vec<&str> =
+        ["--input", "--output", "--error"].iter().filter_map(|name| job.native_value(name)).collect();
+    if patterns.is_empty() {
+        let is_inside =
+            |path: &LogPath| Path::new(&path.render(str::to_owned, "0", "0")).starts_with(workdir);
+        let streams = submission.streams();
+        return Ok(is_inside(&streams.stdout) || streams.stderr.as_ref().is_some_and(is_inside));
+    }
+    // Only Slurm can fill in its own patterns. A job that waits for something may find the directory made by then.
+    let starts_later = job.hold || job.dependency.is_some() || spec.start_time.is_some();
+    if submission.workdir_presence() == Presence::Missing && !starts_later {
+        return Err(Error::new(ErrorKind::NotFound, format!("there is no directory {}", workdir.display()))
+            .with_field("workdir")
+            .with_hint("create it, or correct the path"));
+    }
+    Ok(false)
+}
