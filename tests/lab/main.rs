@@ -7,6 +7,8 @@ mod common;
 mod differential;
 mod faults;
 mod gpus;
+mod job_script;
+mod like_sbatch;
 mod load;
 mod programs;
 mod scripts;
