@@ -102,6 +102,13 @@ fn a_job_ends_with_its_process_however_that_dies() {
 }
 
 #[test]
+fn a_job_ignores_no_signal_that_its_caller_does() {
+    let ignored = Place::bare().out("trap '' HUP INT QUIT; hpc run -- grep SigIgn /proc/self/status");
+    // The C library keeps two higher ones for itself.
+    assert!(ignored.ends_with("0000000"), "{ignored}");
+}
+
+#[test]
 fn a_log_that_is_the_commands_own_output_is_shown_once() {
     let place = Place::bare();
     for log in ["/dev/stdout", "out"] {
