@@ -28,7 +28,8 @@ hpc_watch_group() {
     declare -A hpc_noted=()
     hpc_trap_all hpc_note_signal
     while hpc_read signals; do
-        # The sender may be going from process to process.
+        # The sender may be going from process to process. Before bash 5.2, `read` takes ALRM for its timeout.
+        [[ $signals != *ALRM* ]] || sleep 0.2
         if read -r -t 0.2 more; then signals+=" $more" && sleep 0.2; fi
         while read -r -t 0 && read -r more; do signals+=" $more"; done
         # bash runs traps in order of number, and CONT is the one that schedulers send first.
