@@ -49,6 +49,23 @@ fn logs_are_found_under_any_pattern_after_the_purge_with_no_accounting() {
 
 #[test]
 #[ignore = "needs slurm-lab"]
+fn over_ssh_a_tilde_is_the_remote_home_and_a_job_is_submitted_from_its_directory() {
+    let lab = Lab::up(QUICK);
+    let home = lab.path("remote").display().to_string();
+    lab.write("remote/run/input", "read\n");
+    lab.write(
+        "bin/ssh",
+        format!("#!/bin/bash\n[ $1 != -G ] || exit 0\nexport HOME={home}; cd; exec bash -c \"${{@: -1}}\"\n"),
+    );
+    lab.write("job.sh", "#!/bin/bash\ncat input; echo $SLURM_SUBMIT_DIR\n");
+    let shown =
+        lab.out("chmod +x bin/ssh; hpc --ssh login run --workdir '~/run' --stdout '~/log' --script job.sh");
+    assert_eq!(shown, format!("read\n{home}/run"));
+    assert_eq!(lab.read("remote/log").trim(), shown);
+}
+
+#[test]
+#[ignore = "needs slurm-lab"]
 fn a_packed_job_acts_on_itself_alone() {
     let lab = Lab::up(QUICK);
     lab.write("commands", "until [ -e go ]; do sleep 0.2; done\nscancel $SLURM_JOB_ID; sleep 60\n");
