@@ -173,6 +173,21 @@ async fn a_shell_outlives_a_signal_that_only_its_child_handles() {
     }
 }
 
+/// With an EXIT trap, bash catches every signal, so only its text tells which it has a trap for.
+#[tokio::test]
+async fn a_trap_in_a_sourced_file_gets_its_signal() {
+    let sources = ["source lib", ". ./lib", r#"true && source "$PWD/lib""#, r#". "$(dirname "$PWD/x")"/lib"#];
+    join_all(sources.map(async |source| {
+        let site = Site::new();
+        fs::write(site.path("lib"), "trap ': >trapped; kill -HUP $!' USR1").unwrap();
+        let job = site.start(&format!("{source}\ntrap : EXIT; bash handler & wait; wait")).await;
+        site.send(&["USR1"], Reach::BatchShell);
+        job.wait().await.unwrap();
+        assert_eq!((site.path("trapped").exists(), site.read("seen").trim()), (true, "HUP"), "{source}");
+    }))
+    .await;
+}
+
 #[tokio::test]
 async fn a_signal_that_nothing_handles_ends_the_program() {
     let site = Site::new();

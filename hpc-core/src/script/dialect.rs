@@ -1,3 +1,5 @@
+use crate::Signal;
+
 /// What differs between schedulers inside the job script. The texts are bash.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -26,6 +28,8 @@ pub struct Dialect {
     pub fetches_environment: bool,
     /// Whether the script sends the warning signal itself, by the spec's time limit.
     pub times_warning: bool,
+    /// A signal that the spec's own script asks to be sent. If it traps or ignores that, no other process gets it.
+    pub scripts_signal: Option<Signal>,
     /// The file name under which a spec's own script runs.
     pub script_name: &'static str,
     /// Comment lines for the top of the script, which the scheduler reads.
@@ -91,6 +95,7 @@ impl Dialect {
             makes_log_folders: true,
             fetches_environment: false,
             times_warning: false,
+            scripts_signal: None,
             script_name: "script",
             comments: Vec::new(),
             functions: Vec::new(),

@@ -66,11 +66,18 @@ hpc_is_shell() {
 
 # hpc_handles PID SIGNAL NUMBER
 hpc_handles() {
-    local name value caught=0 blocked=0 waits_in=''
+    local name value caught=0 blocked=0 ignored=0 waits_in=''
     while read -r name value; do
-        case $name in SigCgt:) caught=$((16#$value)) ;; SigBlk:) blocked=$((16#$value)) ;; esac
+        case $name in
+            SigCgt:) caught=$((16#$value)) ;;
+            SigBlk:) blocked=$((16#$value)) ;;
+            SigIgn:) ignored=$((16#$value)) ;;
+        esac
     done <"/proc/$1/status"
-    if ! hpc_is_shell "$1"; then
+    # A script that asked for this signal itself is taken at its word.
+    if [[ $1 = "$hpc_pid" && $3 = "$hpc_scripts_signal" ]] && (((caught | ignored) >> ($3 - 1) & 1)); then
+        return 0
+    elif ! hpc_is_shell "$1"; then
         read -r waits_in <"/proc/$1/wchan"
         (((caught | blocked) >> ($3 - 1) & 1)) || [[ $waits_in = *sigtimedwait* ]]
         return
@@ -80,12 +87,26 @@ hpc_handles() {
     [[ $2 != INT ]] && ((!(caught >> 30 & 1))) || hpc_names_signal "$@"
 }
 
-# Whether a shell's command or script names a signal outside its comments.
+# Whether a shell's command, its script or a file that they source names a signal outside its comments.
 hpc_names_signal() {
     local pattern="^[[:space:]]*([^#[:space:]].*)?(\\b(SIG)?$2\\b|\\btrap .* ($3|(sig)?${2,,})\\b)"
-    {
-        tr '\0' '\n' <"/proc/$1/cmdline"
-        [ ! -f "/proc/$1/fd/255" ] || cat "/proc/$1/fd/255"
-        [ ! -f "/proc/$1/fd/10" ] || head -c 1000000 "/proc/$1/fd/10"
-    } | grep -qaE "$pattern"
+    { hpc_print_script "$1" && hpc_print_sourced_files "$1" | grep -aw trap; } | grep -qaE "$pattern"
+}
+
+hpc_print_script() {
+    tr '\0' '\n' <"/proc/$1/cmdline"
+    [ ! -f "/proc/$1/fd/255" ] || cat "/proc/$1/fd/255"
+    [ ! -f "/proc/$1/fd/10" ] || head -c 1000000 "/proc/$1/fd/10"
+    echo
+}
+
+# Where a path starts with a variable, that is taken for the working directory or the home directory.
+hpc_print_sourced_files() {
+    local path file
+    hpc_print_script "$1" | tr -d \"\' | sed -nE 's/\$\([^)]*\)/$/g; s/^(.*[;&|[:space:]])?(source|\.) +([^;&|[:space:]]+).*/\3/p' |
+        while read -r path; do
+            for file in "$path" "/proc/$1/cwd/${path#[$~]*/}" "$hpc_workdir/${path#[$~]*/}" "$HOME/${path#[$~]*/}"; do
+                [ ! -f "$file" ] || { head -c 1000000 "$file" && echo; }
+            done
+        done
 }

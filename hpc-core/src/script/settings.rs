@@ -112,6 +112,9 @@ impl Settings<'_> {
             Some(limit) => self.set("limit", limit.as_secs()),
             None => self.set("limit", self.dialect.default_limit.unwrap_or("0")),
         }
+        if let Some(signal) = self.dialect.scripts_signal {
+            self.set("scripts_signal", signal.number());
+        }
         let Some(warning) = spec.warning else { return };
         if let Some(limit) = spec.time_limit
             && self.dialect.times_warning

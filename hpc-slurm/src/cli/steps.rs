@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, hash_map::Entry};
 use hpc_core::{JobId, JobQuery, Signal, Tag};
 
 use super::{Slurm, script_file::reads_bash_env};
-use crate::ids;
+use crate::{ids, job_script::signal_asked_for_by};
 
 impl Slurm {
     /// Those of these jobs whose `srun` steps should get a signal, because it would only kill their script.
@@ -31,6 +31,7 @@ impl Slurm {
             if let Some(script) = script
                 && !(Tag::of(&record).is_some() && reads_bash_env(script))
                 && !names(script, signal)
+                && signal_asked_for_by(script) != Some(signal)
             {
                 found.insert(record.id);
             }

@@ -7,7 +7,10 @@ use hpc_core::{
     script::{Dialect, LogMode, OwnTask},
 };
 
-use crate::lower::{self, Lowered};
+use crate::{
+    batch,
+    lower::{self, Lowered},
+};
 
 /// How a site's Slurm treats logs.
 #[derive(Clone, Copy, Debug)]
@@ -42,10 +45,13 @@ pub(crate) fn prepare(submission: &Submission, rules: LogRules) -> Result<(Lower
     if warns_by_term(&job) {
         dialect.functions.push("hpc_warns_by_term=1");
     }
+    if let Program::Script(text) = &spec.program {
+        dialect.scripts_signal = signal_asked_for_by(text);
+    }
     dialect.own_task = Some(OwnTask {
         id: "$SLURM_JOB_ID",
         name: "$HPC_JOB_ID",
-        commands: &["scancel", "scontrol", "squeue"],
+        commands: &["sacct", "sbatch", "scancel", "scontrol", "squeue"],
     });
 
     if logs_may_lack_the_workdir(submission, &job)? {
@@ -57,13 +63,25 @@ pub(crate) fn prepare(submission: &Submission, rules: LogRules) -> Result<(Lower
         (None, _) if rules.appends => LogMode::Append,
         (Some(_), _) | (None, Program::Script(_)) => LogMode::Truncate,
         (None, _) => {
-            let names_the_job = |path: &str| ["%j", "%J", "%A"].iter().any(|pattern| path.contains(pattern));
-            let are_new = [job.log("--output"), job.log("--error")].into_iter().flatten().all(names_the_job);
             job.native.push(Native::slurm("--open-mode=append"));
-            if are_new { LogMode::TruncateStale } else { LogMode::TruncateFirst }
+            if logs_name_the_job(&job) { LogMode::TruncateStale } else { LogMode::TruncateFirst }
         }
     };
     Ok((job, dialect))
+}
+
+/// Whether no other job can have written to its logs.
+pub(crate) fn logs_name_the_job(job: &Lowered) -> bool {
+    let names_the_job = |path: &str| ["%j", "%J", "%A"].iter().any(|pattern| path.contains(pattern));
+    [job.log("--output"), job.log("--error")].into_iter().flatten().all(names_the_job)
+}
+
+/// The signal of a script's own `--signal=B:`.
+pub(crate) fn signal_asked_for_by(script: &str) -> Option<Signal> {
+    let (_, value) = batch::options_in(script)?.into_iter().rfind(|(name, _)| name == "--signal")?;
+    let value = value?;
+    let (flags, signal) = value.split('@').next()?.rsplit_once(':')?;
+    signal.parse().ok().filter(|_| flags.contains(['B', 'b']))
 }
 
 /// The controller reads these lines in the script itself.
