@@ -52,6 +52,7 @@ fn logs_are_found_under_any_pattern_after_the_purge_with_no_accounting() {
 fn over_ssh_a_tilde_is_the_remote_home_and_a_job_is_submitted_from_its_directory() {
     let lab = Lab::up(QUICK);
     let home = lab.path("remote").display().to_string();
+    lab.write("remote/.bash_profile", format!("PATH={}\n", lab.variable("PATH")));
     lab.write("remote/run/input", "read\n");
     lab.write(
         "bin/ssh",
