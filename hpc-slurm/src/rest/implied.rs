@@ -99,6 +99,9 @@ impl Options {
         let in_gres =
             self.get("gres").and_then(|list| list.split(',').find(|entry| entry.starts_with("gpu")));
         let on_each_node = self.get("gpus-per-node").or(in_gres).map(count);
+        // With tasks for each GPU, sbatch counts on the fewest nodes that the job can have.
+        let fewest = self.get("ntasks-per-gpu").map(|_| self.nodes().map_or(1, |(least, _)| least));
+        let nodes = nodes.or(fewest);
         let gpus = self.get("gpus").map(count).or_else(|| on_each_node?.checked_mul(nodes?))?;
         match (self.get("ntasks-per-gpu"), self.get("gpus-per-task")) {
             (Some(tasks), _) => gpus.checked_mul(tasks.parse().ok()?),
