@@ -80,3 +80,10 @@ proptest::proptest! {
         }
     }
 }
+
+#[test]
+fn a_host_file_applies_unless_the_script_names_its_nodes() {
+    let variables = [("SLURM_HOSTFILE", "hosts")];
+    assert_eq!(native(&read("", &variables)), ["--nodelist=./hosts", "--distribution=arbitrary"]);
+    assert_eq!(native(&read("#SBATCH -w cpu1", &variables)), ["--nodelist=cpu1"]);
+}

@@ -1,5 +1,7 @@
 //! The variables that sbatch reads as options. They outrank a script's directives.
 
+use std::path::Path;
+
 use hpc_core::batch::{Reading, Source, Word};
 
 use super::read::Directive;
@@ -52,6 +54,12 @@ pub(super) fn add(source: &Source, directives: &mut Vec<Directive>, reading: &mu
     // Inside a job, this one is that job's.
     if let (Some(hint), None) = (variable("SLURM_HINT"), variable("SLURM_JOB_ID")) {
         added.push(Directive::new("hint", Some(hint), &Word::new("SLURM_HINT", 0)));
+    }
+    let names_nodes = directives.iter().any(|directive| matches!(&*directive.long, "nodelist" | "nodefile"));
+    if let Some(file) = variable("SLURM_HOSTFILE").filter(|_| !names_nodes) {
+        let (path, word) = (Path::new(".").join(file), Word::new("SLURM_HOSTFILE", 0));
+        added.push(Directive::new("nodelist", path.to_str(), &word));
+        added.push(Directive::new("distribution", Some("arbitrary"), &word));
     }
     for (name, value) in own() {
         let Some(known) = option_for(name).and_then(|long| options::find(&format!("--{long}")).ok()?) else {
