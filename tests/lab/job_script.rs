@@ -135,4 +135,8 @@ fn variables_outrank_directives_and_flags_outrank_both() {
             [("01:17:00 100M - 0".into(), true), ("00:09:00 - 1G 0".into(), false)]
         );
     }
+    lab.write("job.sh", "#!/bin/bash\n#SBATCH --hint=nomultithread\necho $- $SLURM_HINT\n");
+    let settings = "env SLURM_JWT=$(<token) SHELLOPTS=errexit";
+    lab.out(&format!("{settings} sbatch --wait -o plain job.sh"));
+    assert_eq!(lab.out(&format!("{settings} hpc run --script job.sh")), lab.read("plain").trim());
 }

@@ -33,6 +33,15 @@ impl Slurm {
                 sbatch.env.push(("SLURM_EXPORT_ENV".into(), list));
             }
         }
+        // sbatch sets this one before it turns to the file.
+        if let Some(hint) = sbatch
+            .args
+            .iter()
+            .take_while(|arg| arg.starts_with('-'))
+            .find_map(|arg| arg.strip_prefix("--hint="))
+        {
+            sbatch.env.push(("SLURM_HINT".into(), hint.into()));
+        }
         let program = std::mem::replace(&mut sbatch.program, "bash".into());
         let script = without_comments(include_str!("without_token.sh"));
         sbatch.args.splice(0..0, ["-pc".into(), script, wanted, program]);
