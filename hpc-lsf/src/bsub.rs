@@ -201,7 +201,9 @@ impl Lsf {
         dialect.own_task = Some(OwnTask {
             id: "$LSB_JOBID",
             name: "${LSB_JOBID}[$LSB_JOBINDEX]",
-            commands: &["bjobs", "bkill", "bmod", "brequeue", "bresume", "bstop"],
+            commands: &["bjobs", "bkill", "bmod", "brequeue", "bresume", "bstop", "bsub"],
+            submit_command: "bsub",
+            before_dependency: "(done|ended|exit|started)[(]",
         });
         // LSF does not tell a job its attempt. A log that is named after the job can only hold the job's own text.
         let streams = submission.streams();

@@ -49,6 +49,10 @@ pub struct OwnTask {
     pub name: &'static str,
     /// The commands in whose arguments the one is replaced by the other.
     pub commands: &'static [&'static str],
+    /// The one of them that submits a job, where that is done in dependencies alone.
+    pub submit_command: &'static str,
+    /// A regular expression for what comes just before an id in a dependency.
+    pub before_dependency: &'static str,
 }
 
 /// What the job script does with text that is in a log as an attempt starts.

@@ -73,6 +73,8 @@ impl Settings<'_> {
         } else if let Some(task) = dialect.own_task {
             self.line(format_args!(r#"[ "{}" != "$hpc_number" ] || hpc_task_name={}"#, task.id, task.name));
             self.list("job_commands", join(task.commands));
+            self.set("submit_command", task.submit_command);
+            self.set("before_dependency", quote(task.before_dependency));
         }
     }
 

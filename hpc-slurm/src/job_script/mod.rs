@@ -52,6 +52,8 @@ pub(crate) fn prepare(submission: &Submission, rules: LogRules) -> Result<(Lower
         id: "$SLURM_JOB_ID",
         name: "$HPC_JOB_ID",
         commands: &["sacct", "sbatch", "scancel", "scontrol", "squeue"],
+        submit_command: "sbatch",
+        before_dependency: "after[a-z]*:(.*:)?",
     });
 
     if logs_may_lack_the_workdir(submission, &job)? {
