@@ -22,6 +22,11 @@ fn a_failed_start_has_its_cause_with_no_receipt_too() {
             assert_eq!(lab.json(&format!("{way} hpc why --json {id}"))[0]["cause"], cause);
         }
     }
+    lab.write(
+        "job.sh",
+        format!("#!/bin/sh\n#SBATCH -D typo -o /dev/null\ntouch {}\n", lab.path("ran").display()),
+    );
+    assert_has(&lab.run("hpc wait --json $(hpc submit job.sh)").out, &[r#""start_failure":"workdir""#]);
     assert!(!lab.path("ran").exists() && !lab.path("typo").exists());
 }
 

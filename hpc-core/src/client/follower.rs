@@ -15,6 +15,8 @@ const CHUNK_BYTES: u64 = 8 << 20;
 const OVERLAP_BYTES: usize = 4096;
 /// How far the clocks of this host, the scheduler and the file server may be apart.
 const CLOCK_LEEWAY: Duration = Duration::from_secs(60);
+/// How often a follower may ask the scheduler itself. Later changes come with the client's own polls.
+const MOST_QUESTIONS: u8 = 4;
 
 /// Reads a log as it grows. Following adds next to nothing to the load on the scheduler.
 #[derive(Debug)]
@@ -27,7 +29,9 @@ pub struct LogFollower {
     /// Whether the log keeps what earlier jobs wrote.
     is_appended_to: bool,
     position: Position,
-    has_asked_the_scheduler: bool,
+    questions_left: u8,
+    /// When the file had last been written, as the scheduler was last asked whose it is.
+    asked_about: Option<SystemTime>,
     pause: Duration,
     missing_since: Option<Instant>,
 }
@@ -79,7 +83,8 @@ impl LogFollower {
             path: None,
             path_found_at: None,
             position: Position::NotStarted { size: 0 },
-            has_asked_the_scheduler: false,
+            questions_left: MOST_QUESTIONS,
+            asked_about: None,
             pause: Duration::ZERO,
             missing_since: None,
         })
@@ -202,7 +207,8 @@ impl LogFollower {
         if !has_started && !self.may_be_own(chunk.modified) {
             let submitted = self.job.watches[0].origin.submitted;
             if submitted.is_none_or(|time| chunk.modified + Duration::from_secs(1) > time)
-                && self.ask_the_scheduler_once().await?
+                && self.asked_about.replace(chunk.modified) != Some(chunk.modified)
+                && self.ask_the_scheduler().await?
             {
                 return Box::pin(self.look_for_the_start(site)).await;
             }
@@ -230,7 +236,7 @@ impl LogFollower {
             return Ok(false);
         }
         let mut path = self.job.known_log_path(self.log).await?;
-        if path.is_none() && self.ask_the_scheduler_once().await? {
+        if path.is_none() && self.questions_left == MOST_QUESTIONS && self.ask_the_scheduler().await? {
             path = self.job.known_log_path(self.log).await?;
         }
         self.path_found_at = now;
@@ -248,13 +254,13 @@ impl LogFollower {
             && self.path.as_ref().and_then(|path| path.file_name()) == other.and_then(|path| path.file_name())
     }
 
-    /// Refreshes the job's record, unless that has been done. Later changes come with the client's own polls.
-    async fn ask_the_scheduler_once(&mut self) -> Result<bool> {
-        if self.has_asked_the_scheduler {
+    /// Refreshes the job's record, and says whether it has.
+    async fn ask_the_scheduler(&mut self) -> Result<bool> {
+        if self.questions_left == 0 {
             return Ok(false);
         }
         self.job.status().await?;
-        self.has_asked_the_scheduler = true;
+        self.questions_left -= 1;
         Ok(true)
     }
 

@@ -1,7 +1,7 @@
 use hpc_core::{
-    Accepted, Error, ErrorKind, GpuScope, JobId, Native, Result, Submission,
+    Accepted, Error, ErrorKind, GpuScope, JobId, Native, Presence, Result, Submission,
     runner::{Command, EnvFilter, Output},
-    script,
+    script::{self, LogMode},
 };
 
 use super::{
@@ -134,10 +134,14 @@ impl Slurm {
     pub(super) async fn sbatch(&self, submission: &Submission) -> Result<Request> {
         let config = self.learnt.config.get().copied().unwrap_or_else(|| config_in(""));
         let (job, dialect) = job_script::prepare(submission, config.logs)?;
+        let shares_a_log = dialect.log_mode == LogMode::Append && !job_script::logs_name_the_job(&job);
         let mut options = options(job);
         let mut route = Route::Wrapped;
         if self.runner.is_local() && !dialect.redirects {
-            route = script_file::choose_route(submission, &mut options, config.has_accounting).await;
+            // Only the job script keeps a job out of /tmp, and tells where its output begins in a shared log.
+            let has_workdir = submission.workdir_presence() == Presence::Present;
+            let can_go_alone = config.has_accounting && has_workdir && !shares_a_log;
+            route = script_file::choose_route(submission, &mut options, can_go_alone).await;
         }
         let mut command = self.prepare::<String>("sbatch", None, []);
         let mut variables = Vec::new();

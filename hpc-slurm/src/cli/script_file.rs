@@ -26,7 +26,7 @@ type Options = Vec<(String, Option<String>)>;
 pub(super) async fn choose_route(
     submission: &Submission,
     options: &mut Options,
-    has_accounting: bool,
+    can_go_alone: bool,
 ) -> Route {
     let spec = submission.spec();
     let (Some(path), Some(bytes)) =
@@ -72,7 +72,7 @@ pub(super) async fn choose_route(
     let route = if reads_bash_env(&text) && !drops_variables && std::env::var_os("POSIXLY_CORRECT").is_none()
     {
         Route::FileWithJobScript
-    } else if has_accounting && !needs_job_script {
+    } else if can_go_alone && !needs_job_script {
         Route::FileAlone
     } else {
         return Route::Wrapped;
