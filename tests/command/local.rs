@@ -87,7 +87,7 @@ fn the_examples_run_with_no_cluster() {
 fn a_job_ends_with_its_process_however_that_dies() {
     for signal in ["HUP", "KILL"] {
         let place = Place::bare();
-        let job = "setsid sleep 100 & echo $! >apart; echo $$ >program; exec sleep 100";
+        let job = "(setsid sleep 100 & echo $! >apart); echo $$ >program; exec sleep 100";
         let mut hpc = place
             .command(&format!("exec env --default-signal=HUP hpc run -- sh -c '{job}'"))
             .spawn()

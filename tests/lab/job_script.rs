@@ -72,6 +72,35 @@ fn over_ssh_a_tilde_is_the_remote_home_and_a_job_is_submitted_from_its_directory
 
 #[test]
 #[ignore = "needs slurm-lab"]
+fn a_script_for_sh_is_followed_from_its_own_first_line() {
+    let lab = Lab::up(QUICK);
+    for mode in ["append", "append", "truncate"] {
+        lab.write("job.sh", format!("#!/bin/sh\n#SBATCH -o log --open-mode={mode}\necho $SLURM_JOB_ID\n"));
+        let id = lab.out("hpc submit job.sh");
+        assert_eq!(lab.out(&format!("hpc logs -f {id}")), id);
+    }
+}
+
+#[test]
+#[ignore = "needs slurm-lab"]
+fn what_outlives_a_program_is_left_to_slurm() {
+    let lab = Lab::up(QUICK);
+    lab.out("hpc run -- bash -c 'exec > >(sleep 2; cat >copy); echo last'");
+    lab.until("grep last copy");
+}
+
+#[test]
+#[ignore = "needs slurm-lab"]
+fn a_packed_job_is_depended_on_alone() {
+    let lab = Lab::up(QUICK);
+    lab.write("next.sh", "#!/bin/sh\necho $1 >next\n");
+    lab.write("commands", "false\nsbatch -d afterok:$SLURM_JOB_ID next.sh $SLURM_JOB_ID\n");
+    let array = lab.out("hpc submit --each commands | head -n 1 | cut -d_ -f1");
+    lab.until(&format!("grep -x {array} next"));
+}
+
+#[test]
+#[ignore = "needs slurm-lab"]
 fn a_packed_job_acts_on_itself_alone() {
     let lab = Lab::up(QUICK);
     lab.write("commands", "until [ -e go ]; do sleep 0.2; done\nscancel $SLURM_JOB_ID; sleep 60\n");
@@ -102,6 +131,10 @@ fn no_token_is_stored_and_export_is_still_obeyed() {
         lab.until(&format!("sacct -j {id} --env-vars | grep SLURM_SUBMIT_DIR"));
         assert!(!lab.out(&format!("sacct -j {id} --env-vars")).contains(&lab.read("token")));
     }
+    lab.write("job.sh", "#!/bin/bash\n#SBATCH --hint=nomultithread\necho $- $SLURM_HINT\n");
+    let settings = "env SLURM_JWT=$(<token) SHELLOPTS=errexit";
+    lab.out(&format!("{settings} sbatch --wait -o plain job.sh"));
+    assert_eq!(lab.out(&format!("{settings} hpc run --script job.sh")), lab.read("plain").trim());
 }
 
 #[test]
@@ -110,7 +143,8 @@ fn the_callers_shell_settings_reach_a_script_and_nothing_of_ours() {
     let lab = Lab::up(QUICK);
     lab.write("rc", "cd() { echo hijacked; }; kill() { :; }; trap 'echo bye' USR2; set -C; FROM_RC=yes\n");
     lab.write("job.sh", b"#!/bin/bash\necho $FROM_RC ${#SECRET} caf\xe9 $-\nexit 3\n");
-    let settings = "SECRET=swordfish BASH_ENV=$PWD/rc SHELLOPTS=errexit:nounset TMOUT=1";
+    let settings =
+        "SECRET=swordfish BASH_ENV=$PWD/rc SHELLOPTS=errexit:nounset TMOUT=1 FUNCNEST=2 BASH_COMPAT=42";
     lab.run(&format!("env {settings} sbatch --wait -o plain job.sh"));
     lab.write("windows.sh", b"\xef\xbb\xbf#!/bin/bash\r\necho $FROM_RC ${#SECRET} caf\xe9 $-\r\nexit 3\r\n");
     for job in ["job.sh", "windows.sh", "job.sh --module null --env SECRET"] {
@@ -140,8 +174,4 @@ fn variables_outrank_directives_and_flags_outrank_both() {
             [("01:17:00 100M - 0".into(), true), ("00:09:00 - 1G 0".into(), false)]
         );
     }
-    lab.write("job.sh", "#!/bin/bash\n#SBATCH --hint=nomultithread\necho $- $SLURM_HINT\n");
-    let settings = "env SLURM_JWT=$(<token) SHELLOPTS=errexit";
-    lab.out(&format!("{settings} sbatch --wait -o plain job.sh"));
-    assert_eq!(lab.out(&format!("{settings} hpc run --script job.sh")), lab.read("plain").trim());
 }

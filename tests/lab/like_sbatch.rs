@@ -38,7 +38,7 @@ read -r _ _ _ _ group _ </proc/$PPID/stat
 echo "umask $(umask), leads its group: $((group == PPID)), $(grep -E 'SigIgn|SigBlk' /proc/self/status | xargs)" >"$1.process"
 "#;
 
-const HEADERS: [&str; 24] = [
+const HEADERS: [&str; 27] = [
     "-J plain",
     "-N 2",
     "-n 3",
@@ -58,6 +58,9 @@ const HEADERS: [&str; 24] = [
     "-p gpu -w a100 --gpus=2 --cpus-per-gpu=2 --mem-per-gpu=1G",
     "-p gpu -w a100 -n 2 --gpus-per-node=2 --gpu-bind=single:1",
     "-p gpu -w a100 --gpus=2 --ntasks-per-gpu=2",
+    "-p gpu --gres=gpu:a100:2 --ntasks-per-gpu=2",
+    "-p gpu -N 1-2 --gpus-per-node=a100:2 --ntasks-per-gpu=2",
+    "--export=PATH=/nowhere",
     "--export=NONE",
     "--export=OWN,A=1",
     "-D sub -o out-%x.txt -e %4t%s.err -i /dev/null",

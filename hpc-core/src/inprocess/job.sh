@@ -4,3 +4,10 @@
 hpc_report_failure() { printf '\0%s\0%s' "$1" "$2" >&3; }
 
 hpc_before_program() { exec 3>&-; }
+
+# A process that has left its parent and its group still has the job's environment.
+export HPC_LOCAL_MARK=$$.$RANDOM
+hpc_note_daemons() {
+    # shellcheck disable=SC2207
+    hpc_leftovers+=($(grep -lzxF "HPC_LOCAL_MARK=$HPC_LOCAL_MARK" /proc/[0-9]*/environ | cut -d/ -f3))
+}

@@ -11,6 +11,8 @@
 
 hpc_main() {
     unset SLURM_JWT
+    # The job's PATH may lack the system's tools, or have others of their names.
+    hpc_jobs_path=$PATH PATH=/usr/bin:/bin:$PATH
     hpc_pass_fence || exit 1
     hpc_read_earlier_attempt
     hpc_enter_workdir
@@ -143,6 +145,9 @@ hpc_before_program() { :; }
 
 # hpc_is_ending SIGNAL: whether the scheduler is ending the job with it. hpc_follows_cont is set if CONT came first.
 hpc_is_ending() { [[ $1 = TERM && -n $hpc_follows_cont ]]; }
+
+# Adds to hpc_leftovers those processes of a job that is being ended which the scheduler would not find.
+hpc_note_daemons() { :; }
 
 # hpc_signal_tasks SIGNAL PID...: signals the tasks of these processes, which are named as hpc_task_launcher is.
 hpc_signal_tasks() { :; }

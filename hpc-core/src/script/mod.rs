@@ -87,7 +87,7 @@ fn render_from(source: CommandSource, submission: &Submission, dialect: &Dialect
     for comment in &dialect.comments {
         text.extend([comment, "\n"]);
     }
-    text.push_str("set +o posix\n");
+    text.push_str("set +o posix\nunset BASH_COMPAT FUNCNEST\n");
     let env = settings::write(&mut text, source, submission, dialect);
     text.push_str(&SHARED_FUNCTIONS);
     if !submission.packed.is_empty() && dialect.own_task.is_some() {

@@ -5,6 +5,7 @@ hpc_start_program() {
     exec {hpc_stage_fd}>&1 <&"$hpc_stdin_fd" >&"$hpc_stdout_fd" 2>&"$hpc_stderr_fd"
     exec {hpc_stdin_fd}<&- {hpc_stdout_fd}>&- {hpc_stderr_fd}>&-
     hpc_keep_shell_options
+    PATH=$hpc_jobs_path
     [ -z "$hpc_fetches_environment" ] || hpc_fetch_environment
     hpc_own_path=''
     if [ -n "$hpc_is_login" ]; then
@@ -24,15 +25,17 @@ hpc_keep_shell_options() {
     export -n SHELLOPTS BASHOPTS
     [ -r "/proc/$$/environ" ] || return 0
     while IFS='' read -r -d '' entry; do
-        case $entry in SHELLOPTS=* | BASHOPTS=* | POSIXLY_CORRECT=*) hpc_shell_options+=("$entry") ;; esac
+        case ${entry%%=*} in
+            SHELLOPTS | BASHOPTS | POSIXLY_CORRECT | BASH_COMPAT | FUNCNEST) hpc_shell_options+=("$entry") ;;
+        esac
     done <"/proc/$$/environ"
 }
 
 # For a job that starts with no environment: takes what the user's own shell exports after a login.
 hpc_fetch_environment() {
     local exports
-    USER=$(id -un)
-    SHELL=$(getent passwd "$USER")
+    USER=$(command -p id -un)
+    SHELL=$(command -p getent passwd "$USER")
     SHELL=${SHELL##*:}
     [[ -x $SHELL && $SHELL = *sh ]] || SHELL=$BASH
     export HOME=~ PATH USER LOGNAME=$USER SHELL

@@ -59,7 +59,7 @@ hpc_relay_signals() {
         if hpc_is_ending "$signal"; then hpc_ends_job=1 ending=$(kill -l "$signal"); fi
         hpc_deliver "$signal" "$reach"
     done
-    hpc_end_processes
+    hpc_end_processes "$ending"
     [ -z "$hpc_folder" ] || rm -rf -- "$hpc_folder"
     return "$ending"
 }
@@ -115,7 +115,7 @@ hpc_must_stop() {
     [ -n "$hpc_ends_job" ] || { [ "$1" = TERM ] && ! hpc_is_shell "$hpc_pid"; }
 }
 
-# Waits for those that are saving their work, gives a `tee` a moment to finish, and kills what is left.
+# hpc_end_processes ENDING: waits for those that are saving their work, gives a `tee` a moment, and kills what is left.
 hpc_end_processes() {
     local pid try
     for pid in "${hpc_savers[@]}"; do
@@ -129,6 +129,8 @@ hpc_end_processes() {
             kill -0 -- "-$hpc_pid" || break
             sleep 0.05
         done
+        (($1 != 0)) || [ -z "$hpc_leaves_processes" ] || return 0
     fi
+    if (($1 != 0)) || hpc_is_running "$hpc_pid"; then hpc_note_daemons; fi
     kill -s KILL -- "-$hpc_pid" "${hpc_leftovers[@]}"
 }

@@ -2,9 +2,9 @@
 # Prints the name of the file that bash is to read first. bash runs this as it expands BASH_ENV.
 
 {
-    if [ -n "${SLURM_JOB_ID-}" ] && grep -qz '/slurm_script$' /proc/$$/cmdline; then
+    if [ -n "${SLURM_JOB_ID-}" ] && command -p grep -qz '/slurm_script$' /proc/$$/cmdline; then
         for hpc_folder in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm; do
-            hpc_file=$(mktemp "$hpc_folder/hpc.XXXXXXXX") && printf %s "$HPC_HOOK_START" >>"$hpc_file" && echo "$hpc_file" && exit
+            hpc_file=$(command -p mktemp "$hpc_folder/hpc.XXXXXXXX") && printf %s "$HPC_HOOK_START" >>"$hpc_file" && echo "$hpc_file" && exit
         done
         kill -56 $$
     fi

@@ -2,6 +2,8 @@
 # Slurm's part of the job script.
 
 hpc_task_launcher=srun
+# What outlives a program is for the site's process tracker to kill or spare.
+hpc_leaves_processes=1
 
 # Slurm tells of a log that it cannot open by signal 53. The next ones reach a client that can read no receipt.
 hpc_report_failure() {
