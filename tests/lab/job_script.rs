@@ -74,8 +74,12 @@ fn over_ssh_a_tilde_is_the_remote_home_and_a_job_is_submitted_from_its_directory
 #[ignore = "needs slurm-lab"]
 fn a_script_for_sh_is_followed_from_its_own_first_line() {
     let lab = Lab::up(QUICK);
+    lab.out("mkdir runs-1-2-3");
     for mode in ["append", "append", "truncate"] {
-        lab.write("job.sh", format!("#!/bin/sh\n#SBATCH -o log --open-mode={mode}\necho $SLURM_JOB_ID\n"));
+        lab.write(
+            "job.sh",
+            format!("#!/bin/sh\n#SBATCH -o runs-1-2-3/log --open-mode={mode}\necho $SLURM_JOB_ID\n"),
+        );
         let id = lab.out("hpc submit job.sh");
         assert_eq!(lab.out(&format!("hpc logs -f {id}")), id);
     }

@@ -1,7 +1,7 @@
 //! Following a log as it grows.
 
 use std::{
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
@@ -28,6 +28,8 @@ pub struct LogFollower {
     path_found_at: Option<(JobState, u32)>,
     /// Whether the log keeps what earlier jobs wrote.
     is_appended_to: bool,
+    /// Whether the spec put the job's number in the path. `None` if only the scheduler knows the pattern.
+    is_named_by_id: Option<bool>,
     position: Position,
     questions_left: u8,
     /// When the file had last been written, as the scheduler was last asked whose it is.
@@ -75,8 +77,11 @@ fn has_run(record: &JobRecord) -> bool {
 
 impl LogFollower {
     pub(super) async fn new(job: Job, log: Log) -> Result<Self> {
-        let by_the_spec = job.streams().await?.is_some_and(|streams| streams.are_appended_to);
+        let streams = job.streams().await?;
+        let by_the_spec = streams.as_ref().is_some_and(|streams| streams.are_appended_to);
+        let streams = streams.filter(|streams| !streams.are_native);
         Ok(Self {
+            is_named_by_id: streams.map(|streams| log.path_in(&streams).has_number()),
             is_appended_to: by_the_spec || job.client.capabilities().await?.appends_to_logs,
             job,
             log,
@@ -272,9 +277,10 @@ impl LogFollower {
     /// Whether a file that was last written at this time can only be this job's.
     fn may_be_own(&self, modified: SystemTime) -> bool {
         let (record, origin) = (self.job.record(), &self.job.watches[0].origin);
-        let name = self.path.as_deref().map(|path| path.to_string_lossy()).unwrap_or_default();
-        let has_own_name =
-            name.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.parse() == Ok(record.id.number()));
+        let has_own_name = self.is_named_by_id.unwrap_or_else(|| {
+            let name = self.path.as_deref().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+            name.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.parse() == Ok(record.id.number()))
+        });
         if has_own_name && origin.submitted.is_some_and(|time| modified + CLOCK_LEEWAY >= time) {
             return true;
         }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{Job, LogFollower};
-use crate::{Error, ErrorKind, Result, Streams};
+use crate::{Error, ErrorKind, LogPath, Result, Streams};
 
 /// One of a job's output streams. Unless the spec parts them, both are the same file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +23,13 @@ impl Log {
     /// Its place in a pair that has standard output first.
     pub(super) fn index(self) -> usize {
         usize::from(self == Self::Stderr)
+    }
+
+    pub(super) fn path_in(self, streams: &Streams) -> &LogPath {
+        match (self, &streams.stderr) {
+            (Self::Stderr, Some(stderr)) => stderr,
+            _ => &streams.stdout,
+        }
     }
 }
 
@@ -73,11 +80,7 @@ impl Job {
     /// The path by the spec, else by the node, else by the scheduler's last record. It asks the scheduler nothing.
     pub(super) async fn known_log_path(&self, log: Log) -> Result<Option<PathBuf>> {
         if let Some(streams) = self.streams().await?.filter(|streams| !streams.are_native) {
-            let path = match (log, &streams.stderr) {
-                (Log::Stderr, Some(stderr)) => stderr,
-                _ => &streams.stdout,
-            };
-            return Ok(Some(path.for_job(&self.id)));
+            return Ok(Some(log.path_in(&streams).for_job(&self.id)));
         }
         let found = self.client.site().await?.found_logs(&self.id, self.watches[0].origin.tag.as_ref()).await;
         if let Some(path) = found.and_then(|found| found.paths[log.index()].clone()) {

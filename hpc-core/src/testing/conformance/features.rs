@@ -18,16 +18,18 @@ pub async fn streams_go_to_their_files(h: Harness) {
 }
 
 pub async fn a_follower_shows_no_earlier_run(h: Harness) {
-    std::fs::write(h.path("log"), "an earlier run\n").unwrap();
-    std::fs::set_permissions(h.path("log"), std::os::unix::fs::PermissionsExt::from_mode(0o666)).unwrap();
-    let job = h.submit(h.shell("echo this run").stdout("log").hold(true)).await;
+    // A name can hold a job's number by chance.
+    let log = "log-1-2-3";
+    std::fs::write(h.path(log), "an earlier run\n").unwrap();
+    std::fs::set_permissions(h.path(log), std::os::unix::fs::PermissionsExt::from_mode(0o666)).unwrap();
+    let job = h.submit(h.shell("echo this run").stdout(log).hold(true)).await;
     let mut follower = job.follow_logs(Log::Stdout).await.unwrap();
     assert_eq!(follower.next_written().await.unwrap(), None);
     job.release().await.unwrap();
     assert_eq!(follower.next().await.unwrap().unwrap(), b"this run\n");
     assert_eq!(follower.next().await.unwrap(), None);
 
-    let never_ran = h.submit(h.shell("true").stdout("log").hold(true)).await;
+    let never_ran = h.submit(h.shell("true").stdout(log).hold(true)).await;
     never_ran.cancel().await.unwrap();
     never_ran.wait().await.unwrap();
     assert_eq!(never_ran.logs(Log::Stdout).await.unwrap(), "");
