@@ -55,7 +55,9 @@ pub use local::{Local, LocalGpu};
 pub use log_path::{LogPath, PathPart, Streams};
 pub use profile::Profile;
 pub use record::{AllocatedGpus, JobRecord, JobState, Outcome, StartFailure};
-pub use scheduler::{Accepted, Action, Capabilities, Control, JobQuery, Listing, Preview, Scheduler};
+pub use scheduler::{
+    Accepted, Action, Capabilities, ClusterAddress, Control, JobQuery, Listing, Preview, Scheduler,
+};
 pub use signal::Signal;
 pub use spec::{
     Array, Condition, Dependency, EnvValue, Family, HostMemory, JobSpec, Launcher, Layout, Native, Program,

@@ -148,6 +148,9 @@ pub struct JobRecord {
     pub attempt: u32,
     /// The job's name.
     pub name: Option<String>,
+    /// The key that it was submitted with. The client fills this in for jobs that it follows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
     /// Its owner.
     pub user: Option<String>,
     /// Its queue or partition.
@@ -186,6 +189,7 @@ impl JobRecord {
             start_failure: None,
             attempt: 0,
             name: None,
+            key: None,
             user: None,
             queue: None,
             comment: None,
@@ -262,6 +266,11 @@ impl Outcome {
     /// The job or task.
     pub fn id(&self) -> &JobId {
         &self.0.id
+    }
+
+    /// The key that the job was submitted with.
+    pub fn key(&self) -> Option<&str> {
+        self.0.key.as_deref()
     }
 
     /// The final state.

@@ -56,14 +56,22 @@ pub struct Capabilities {
     pub family: Family,
     /// The cluster's name.
     pub cluster: String,
+    /// Whether the scheduler gave that name. If it is only the usual one, keys are refused.
+    pub is_name_known: bool,
+    /// What tells it from another cluster of the same name.
+    pub address: ClusterAddress,
     /// The scheduler's version.
     pub version: Option<String>,
     /// Whom the scheduler takes the caller for, where that may not be the local user.
     pub user: Option<String>,
+    /// Runs commands as the user whom the scheduler sees. With no `user`, the client asks it who that is.
+    pub runner: Option<Arc<dyn CommandRunner>>,
     /// The most tasks in an array, where it can be read.
     pub max_array_tasks: Option<u32>,
     /// How long an ended job stays in the live queue, at least.
     pub keeps_ended_jobs: Duration,
+    /// Whether a waiting task that is cancelled alone leaves no record, in the queue or in history.
+    pub forgets_cancelled_tasks: bool,
     /// How long the scheduler's own commands wait for an answer.
     pub message_timeout: Duration,
     /// Runs commands where the cluster's files are. `None` where this host has them.
@@ -84,10 +92,14 @@ impl Capabilities {
         Self {
             family,
             cluster: cluster.into(),
+            is_name_known: true,
+            address: ClusterAddress::default(),
             version: None,
             user: None,
+            runner: None,
             max_array_tasks: None,
             keeps_ended_jobs: Duration::ZERO,
+            forgets_cancelled_tasks: false,
             message_timeout: Duration::from_secs(10),
             remote: None,
             shares_files: true,
@@ -96,6 +108,18 @@ impl Capabilities {
             changes: None,
         }
     }
+}
+
+/// Where a cluster's controller is. A backend fills in what it can read, and guesses nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct ClusterAddress {
+    /// The name of the primary controller's host, the same however the cluster is reached.
+    pub host: Option<String>,
+    /// The controller's port.
+    pub port: Option<u16>,
+    /// The server or remote host through which it is reached. One cluster can have several.
+    pub route: Option<String>,
 }
 
 /// What would be sent for a job. `Display` shows the request and then the script.
@@ -152,6 +176,12 @@ pub struct JobQuery {
     /// Whether the id and state are enough, so that the lightest query will do. It may list a held job
     /// as pending.
     pub state_only: bool,
+    /// Whether jobs that are pending or held may be left out. A backend leaves out all of them or none.
+    pub skips_waiting: bool,
+    /// Whether history gives a record for each attempt of a job, oldest first, and not only the last.
+    ///
+    /// An attempt that was stopped to be run again is preempted or a node failure, or else cancelled.
+    pub every_attempt: bool,
     /// Whether the ids are known to be the caller's, which some schedulers answer more cheaply.
     pub own: bool,
     /// No job of interest was submitted before this.
@@ -163,18 +193,20 @@ pub struct JobQuery {
 impl JobQuery {
     /// These jobs, in full.
     pub fn ids<I: Into<JobId>>(ids: impl IntoIterator<Item = I>) -> Self {
-        Self {
-            ids: Some(ids.into_iter().map(Into::into).collect()),
-            state_only: false,
-            own: false,
-            since: None,
-            cluster: None,
-        }
+        Self { ids: Some(ids.into_iter().map(Into::into).collect()), own: false, ..Self::mine() }
     }
 
     /// All the caller's jobs, in full.
     pub fn mine() -> Self {
-        Self { ids: None, state_only: false, own: true, since: None, cluster: None }
+        Self {
+            ids: None,
+            state_only: false,
+            skips_waiting: false,
+            every_attempt: false,
+            own: true,
+            since: None,
+            cluster: None,
+        }
     }
 
     /// Settles for ids and states.
