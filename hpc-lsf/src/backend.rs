@@ -148,6 +148,9 @@ impl Scheduler for Lsf {
     async fn capabilities(&self) -> Result<Capabilities> {
         let settings = self.settings().await?;
         let mut capabilities = Capabilities::new(Family::Lsf, settings.cluster.as_deref().unwrap_or("lsf"));
+        // The address stays empty, since the master host changes on a failover.
+        capabilities.is_name_known = settings.cluster.is_some();
+        capabilities.runner = Some(self.runner.clone());
         capabilities.version.clone_from(&settings.version);
         capabilities.max_array_tasks = settings.number("MAX_JOB_ARRAY_SIZE");
         let periods =

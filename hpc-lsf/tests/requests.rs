@@ -178,3 +178,11 @@ proptest! {
         prop_assert_eq!(gpu::parse(written.split_once("-gpu ").unwrap().1).unwrap(), (request, None));
     }
 }
+
+#[tokio::test]
+async fn a_cluster_has_a_known_name_only_if_lsid_gives_one() {
+    let lsid = Output::new(0, "IBM Spectrum LSF 10.1.0.14\nMy cluster name is c\nMy master name is m\n", "");
+    let named = Lsf::new().runner(ScriptedRunner::new().reply("lsid", lsid)).capabilities().await.unwrap();
+    assert_eq!((named.is_name_known, named.runner.is_some(), named.address.host), (true, true, None));
+    assert!(!Lsf::new().runner(ScriptedRunner::new()).capabilities().await.unwrap().is_name_known);
+}

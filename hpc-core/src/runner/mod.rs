@@ -23,6 +23,11 @@ pub trait CommandRunner: fmt::Debug + Send + Sync + 'static {
 
     /// Whether commands run on this host and see its files.
     fn is_local(&self) -> bool;
+
+    /// The remote host on which commands run, as the user named it. `None` where there is none to name.
+    fn destination(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// Variables that a command must not inherit. A pattern is a name, or the start of one followed by `*`.

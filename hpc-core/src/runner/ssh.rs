@@ -233,4 +233,8 @@ impl CommandRunner for Ssh {
     fn is_local(&self) -> bool {
         false
     }
+
+    fn destination(&self) -> Option<&str> {
+        Some(&self.host)
+    }
 }

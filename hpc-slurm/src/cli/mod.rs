@@ -198,6 +198,13 @@ fn capabilities_in(config: &str) -> Capabilities {
     let setting = |name| setting_in(config, name);
     let number = |name| setting(name)?.split(' ').next()?.parse::<u32>().ok();
     let mut capabilities = Capabilities::new(Family::Slurm, setting("ClusterName").unwrap_or("slurm"));
+    capabilities.is_name_known = setting("ClusterName").is_some();
+    // A host may be followed by its address in brackets, and the port may be a range.
+    let host = setting("SlurmctldHost[0]").and_then(|host| host.split('(').next());
+    capabilities.address.host = host.map(Into::into);
+    capabilities.address.port =
+        setting("SlurmctldPort").and_then(|ports| ports.split('-').next()?.parse().ok());
+    capabilities.forgets_cancelled_tasks = true;
     capabilities.version = setting("SLURM_VERSION").map(Into::into);
     let parameters = setting("SchedulerParameters").unwrap_or_default().split(',');
     let max_tasks =
@@ -224,6 +231,8 @@ impl Scheduler for Slurm {
         };
         let mut capabilities = capabilities_in(&config);
         capabilities.remote = (!self.runner.is_local()).then(|| self.runner.clone());
+        capabilities.address.route = self.runner.destination().map(Into::into);
+        capabilities.runner = Some(self.runner.clone());
         capabilities.user = self.token_owner();
         let logs = self.learnt.config.get_or_init(|| config_in(&config)).logs;
         (capabilities.appends_to_logs, capabilities.opens_logs) = (logs.appends, true);

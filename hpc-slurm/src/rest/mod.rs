@@ -25,7 +25,7 @@ use tokio::sync::OnceCell;
 
 pub use token::Token;
 
-use crate::wire::{Nodes, Partitions};
+use crate::wire::{Nodes, Partitions, Pings};
 
 /// The API versions that are served, as the N of v0.0.N.
 const VERSIONS: std::ops::RangeInclusive<u8> = 38..=45;
@@ -66,6 +66,7 @@ struct Server {
     version: u8,
     release: String,
     cluster: String,
+    controller: Option<String>,
     user: String,
 }
 
@@ -147,7 +148,9 @@ impl SlurmRest {
                 continue;
             }
             let meta = reply.checked()?.meta;
+            let pings = reply.read::<Pings>().unwrap_or_default().pings;
             return Ok(Server {
+                controller: pings.first().and_then(|primary| crate::values::owned(&primary.hostname)),
                 version,
                 release: meta.slurm.release.0,
                 cluster: meta.slurm.cluster.0,
@@ -197,7 +200,10 @@ impl Scheduler for SlurmRest {
             Capabilities::new(Family::Slurm, crate::values::present(&server.cluster).unwrap_or(&self.url));
         (capabilities.version, capabilities.user) =
             (crate::values::owned(&server.release), self.acting_user().await?);
-        capabilities.opens_logs = true;
+        capabilities.address.host.clone_from(&server.controller);
+        // A URL with a user, a password or a query was refused before the ping.
+        capabilities.address.route = Some(self.url.trim().trim_end_matches('/').to_owned());
+        (capabilities.opens_logs, capabilities.forgets_cancelled_tasks) = (true, true);
         let is_here = |url: reqwest::Url| {
             url.scheme() == "unix" || matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))
         };

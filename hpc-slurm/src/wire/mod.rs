@@ -25,6 +25,19 @@ pub(crate) struct Envelope {
     pub(crate) errors: Vec<Problem>,
 }
 
+/// The controllers, of which the first is the primary one.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Pings {
+    pub(crate) pings: Vec<Ping>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Ping {
+    pub(crate) hostname: Text,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Meta {
