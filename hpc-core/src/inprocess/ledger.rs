@@ -59,6 +59,12 @@ struct Task {
     fate: Option<JobState>,
 }
 
+impl Task {
+    fn is_waiting(&self) -> bool {
+        matches!(self.state, JobState::Pending | JobState::Held)
+    }
+}
+
 fn id_of(number: u64, task: &Task) -> JobId {
     task.index.map_or(JobId::new(number), |index| JobId::new(number).task(index))
 }
@@ -211,9 +217,7 @@ impl Ledger {
     }
 
     fn end_waiting(&mut self, number: u64, at: usize, reason: Option<&str>) {
-        if let Some(task) =
-            self.task(number, at).filter(|task| matches!(task.state, JobState::Pending | JobState::Held))
-        {
+        if let Some(task) = self.task(number, at).filter(|task| task.is_waiting()) {
             task.exit.reason = reason.map(Into::into);
             self.set(number, at, JobState::Cancelled);
         }
@@ -355,7 +359,11 @@ impl Ledger {
         let mut listing = Listing::default();
         for (number, places) in ids.iter().filter_map(|id| Some((id.number(), self.find(id)?))) {
             let group = &self.groups[&number];
-            let tasks = group.tasks[places].iter().filter(|task| is_shown(task.ended));
+            if query.skips_waiting && group.running == 0 && group.unfinished == group.tasks.len() {
+                continue;
+            }
+            let is_skipped = |task: &Task| query.skips_waiting && task.is_waiting();
+            let tasks = group.tasks[places].iter().filter(|task| !is_skipped(task) && is_shown(task.ended));
             match query.state_only {
                 true => listing.brief.extend(tasks.map(|task| (id_of(number, task), task.state))),
                 false => listing.records.extend(tasks.map(|task| self.record(number, group, task))),
@@ -428,5 +436,37 @@ impl Ledger {
 
     pub(crate) fn set_node_state(&mut self, name: &str, state: crate::NodeState) {
         self.slots.nodes.iter_mut().filter(|node| node.name == name).for_each(|node| node.state = state);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Array, Family, JobSpec, Profile};
+
+    /// One node, with room for one task.
+    fn ledger_with(specs: impl IntoIterator<Item = JobSpec>) -> Ledger {
+        let mut ledger = Ledger::new(vec![Node::new("n1", 1)], Vec::new());
+        for (number, spec) in (1..).zip(specs) {
+            let submission = Submission::resolve(spec, Family::Local, &Profile::default(), None).unwrap();
+            ledger.add(number, Arc::new(submission)).unwrap();
+        }
+        ledger
+    }
+
+    #[test]
+    fn waiting_tasks_can_be_left_out() {
+        let array = JobSpec::new("work").array(Array::new(3));
+        let mut ledger = ledger_with([array.clone(), array.clone(), array.hold(true)]);
+        ledger.start_what_fits();
+        ledger.control(Action::Cancel, &JobId::new(3).task(1)).unwrap();
+
+        let mut query = JobQuery::mine().state_only();
+        assert_eq!(ledger.listing(&query, |_| true).brief.len(), 9);
+        query.skips_waiting = true;
+        assert_eq!(
+            ledger.listing(&query, |_| true).brief,
+            [(JobId::new(1).task(0), JobState::Running), (JobId::new(3).task(1), JobState::Cancelled)]
+        );
     }
 }
