@@ -1,8 +1,13 @@
-use std::{io, process::Stdio};
+use std::{
+    fs::{self, File},
+    io::{self, Seek, Write},
+    os::unix::fs::OpenOptionsExt,
+    process::Stdio,
+};
 
 use async_trait::async_trait;
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::{Command, CommandRunner, Output};
 use crate::{Error, ErrorKind, Result, files::blocking, units::format_duration};
@@ -53,22 +58,14 @@ impl CommandRunner for LocalRunner {
         {
             process.current_dir(directory);
         }
-        process.stdin(if command.stdin.is_empty() { Stdio::null() } else { Stdio::piped() });
+        process.stdin(input_for(command).await?);
         process.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         let mut child = process.spawn().map_err(|error| cannot_start(&command.program, &error))?;
         let mut guard = GroupGuard::of(&child);
 
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        let input = child.stdin.take();
-        let feed = async {
-            // A command that refuses its options exits without reading, and says why itself.
-            if let Some(mut input) = input {
-                let _ = input.write_all(command.stdin.as_bytes()).await;
-            }
-            Ok(())
-        };
         let (out, err) = (drain(child.stdout.take(), &mut stdout), drain(child.stderr.take(), &mut stderr));
-        let whole = async { tokio::try_join!(feed, out, err, child.wait()) };
+        let whole = async { tokio::try_join!(out, err, child.wait()) };
         let result = tokio::time::timeout(command.deadline, whole).await;
 
         let stderr = String::from_utf8_lossy(&stderr).into_owned();
@@ -91,6 +88,36 @@ impl CommandRunner for LocalRunner {
     fn is_local(&self) -> bool {
         true
     }
+}
+
+/// The command's input, all written before it starts. Through a pipe, a command that outlived this process
+/// would take the part that it had been sent for the whole.
+async fn input_for(command: &Command) -> Result<Stdio> {
+    if command.stdin.is_empty() {
+        return Ok(Stdio::null());
+    }
+    let text = command.stdin.clone();
+    let file = blocking(move || {
+        let mut file = nameless_file()?;
+        file.write_all(text.as_bytes())?;
+        file.rewind()?;
+        Ok(file)
+    });
+    file.await
+        .map(Stdio::from)
+        .map_err(|error| Error::io(format!("store the input of {}", command.program), &error))
+}
+
+/// A file that nobody else can open. It is in memory where the system allows, since input can hold secrets.
+fn nameless_file() -> io::Result<File> {
+    #[cfg(target_os = "linux")]
+    if let Ok(file) = rustix::fs::memfd_create("hpc-input", rustix::fs::MemfdFlags::CLOEXEC) {
+        return Ok(file.into());
+    }
+    let path = std::env::temp_dir().join(format!("hpc-input-{}", uuid::Uuid::new_v4()));
+    let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
+    fs::remove_file(path)?;
+    Ok(file)
 }
 
 async fn drain(pipe: Option<impl AsyncRead + Unpin>, into: &mut Vec<u8>) -> io::Result<()> {
@@ -117,4 +144,33 @@ fn cannot_start(program: &str, error: &io::Error) -> Error {
 pub(super) fn not_installed(program: &str, cause: &str) -> Error {
     Error::new(ErrorKind::Config, format!("{program} cannot be started: {cause}"))
         .with_hint("put the scheduler's commands on PATH, or give the backend their directory")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_reader_that_outlives_the_call_gets_all_its_input() {
+        let folder = tempfile::tempdir().unwrap();
+        // With job control, the reader has a process group of its own, and is not killed with the command.
+        let script = "set -m; { touch up; until [ -e go ] || [ ! -e up ]; do sleep 0.02; done; wc -c >n; mv n count; } <&0 & wait";
+        let mut command = Command::new("bash", ["-c", script]);
+        (command.stdin, command.directory) =
+            ("x".repeat(1_000_000), Some(folder.path().display().to_string()));
+        let appears = async |name: &str| {
+            while !folder.path().join(name).exists() {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        tokio::select! {
+            output = LocalRunner.run(&command) => panic!("it ended too soon: {output:?}"),
+            () = appears("up") => {}
+        }
+        fs::write(folder.path().join("go"), "").unwrap();
+        tokio::time::timeout(Duration::from_secs(60), appears("count")).await.unwrap();
+        assert_eq!(fs::read_to_string(folder.path().join("count")).unwrap().trim(), "1000000");
+    }
 }

@@ -17,6 +17,9 @@ const MAX_SESSIONS: usize = 8;
 const BEGIN: &str = "--hpc-begin--";
 const END: &str = "--hpc-end--";
 
+/// Reads the script to its end, and then runs it.
+const RUN_INPUT: &str = r#"eval "$(cat)""#;
+
 /// Runs commands on another host, through the system's `ssh`.
 ///
 /// The user's configuration applies, with its jump hosts and host-key checks. Nothing is ever prompted for:
@@ -218,7 +221,7 @@ impl CommandRunner for Ssh {
     async fn run(&self, command: &Command) -> Result<Output> {
         let mut ssh = self.ssh(self.shared.sharing.get_or_try_init(|| self.sharing_options()).await?);
         // Every login shell, csh included, passes this on unchanged.
-        ssh.args.push(r#"bash -lc 'eval "$(cat)"'"#.to_owned());
+        ssh.args.push(format!("bash -lc '{RUN_INPUT}'"));
         (ssh.stdin, ssh.deadline) = (remote_script(command), command.deadline);
 
         let _session = self.shared.sessions.acquire().await;
@@ -236,5 +239,27 @@ impl CommandRunner for Ssh {
 
     fn destination(&self) -> Option<&str> {
         Some(&self.host)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_script_that_is_cut_runs_nothing() {
+        let mut command = Command::new::<&str>("cat", []);
+        command.stdin = "f() {\n:\n}\necho 'a'\n}\n".into();
+        let script = remote_script(&command);
+        let run = async |text: &str| {
+            let mut shell = Command::new("bash", ["-c", RUN_INPUT]);
+            shell.stdin = text.into();
+            LocalRunner.run(&shell).await.unwrap().stdout
+        };
+        assert_eq!(between_marks(&run(&script).await), Some((command.stdin.as_bytes(), 0)));
+        let line_ends = script.trim_end().match_indices('\n').map(|(at, _)| at + 1);
+        for cut in line_ends {
+            assert_eq!(run(&script[..cut]).await, b"", "{}", &script[..cut]);
+        }
     }
 }
