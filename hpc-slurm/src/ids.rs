@@ -1,6 +1,6 @@
 //! Slurm's notation for jobs and ranges of array tasks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hpc_core::{Array, JobId, JobQuery, JobRecord, Listing};
 
@@ -35,6 +35,13 @@ pub(crate) fn tasks(number: u64, range: &str) -> Option<Vec<JobId>> {
 /// An id as Slurm's commands take it, without its cluster.
 pub(crate) fn plain(id: &JobId) -> String {
     id.index().map_or_else(|| id.number().to_string(), |index| format!("{}_{index}", id.number()))
+}
+
+/// The single array tasks that have to succeed, in a dependency such as `afterok:41_3:42,afterany:43(unfulfilled)`.
+pub(crate) fn tasks_to_succeed(dependency: &str) -> BTreeSet<JobId> {
+    let lists = dependency.split([',', '?']).filter_map(|term| term.strip_prefix("afterok:"));
+    let words = lists.flat_map(|list| list.split(':')).filter_map(|word| word.split('(').next());
+    words.filter_map(|word| word.parse::<JobId>().ok()).filter(|id| id.index().is_some()).collect()
 }
 
 /// The fewest words that name these jobs, each short enough for an argument.
@@ -99,6 +106,13 @@ mod tests {
         assert_eq!(expand("140_[0-20:4]").unwrap().len(), 6);
         assert_eq!(expand("41_[1,3,5,..."), None);
         assert_eq!(expand("41_[0-4000000000]"), None);
+    }
+
+    #[test]
+    fn only_single_tasks_that_must_succeed_are_picked_from_a_dependency() {
+        let tasks =
+            tasks_to_succeed("afterok:41_3:42:43_*,afterany:44_1,afterok:45_0(unfulfilled),singleton");
+        assert_eq!(Vec::from_iter(tasks), [JobId::new(41).task(3), JobId::new(45).task(0)]);
     }
 
     proptest! {

@@ -11,6 +11,7 @@ mod job_script;
 mod like_sbatch;
 mod load;
 mod programs;
+mod records;
 mod scripts;
 
 use std::{collections::BTreeMap, ops::Deref, process::Command};

@@ -1,8 +1,11 @@
 use std::{collections::BTreeSet, sync::atomic::Ordering};
 
-use hpc_core::{Action, JobId, Result, Signal, runner::Output};
+use hpc_core::{
+    Action, JobId, Result, Signal,
+    runner::{Command, Output},
+};
 
-use super::{Slurm, failed};
+use super::{Slurm, failed, is_outage};
 use crate::{complaints::Complaints, failure, ids, values};
 
 /// Keeps a command line, and the one argument that scontrol takes, well within the kernel's limits.
@@ -42,6 +45,25 @@ impl Slurm {
         let others = ids.iter().copied().filter(|id| !by_steps.contains(id));
         self.send(action, Reach::Script, cluster, &ids::folded(others), complaints).await?;
         self.send(action, Reach::Steps, cluster, &ids::folded(&by_steps), complaints).await
+    }
+
+    /// Waiting tasks share a record. One that is cancelled just drops out of it, and Slurm then takes a
+    /// dependency on it as met. Any update to a task gives it a record of its own, which shows its end.
+    pub(super) async fn give_own_records(&self, tasks: &BTreeSet<JobId>, sbatch: &Command) -> Result<()> {
+        let cluster = sbatch.args.iter().find_map(|arg| arg.strip_prefix("--clusters="));
+        // Tasks that are named as a range may be updated together.
+        let words: Vec<String> = tasks.iter().map(ids::plain).collect();
+        for words in chunks(&words) {
+            // scontrol sends no empty update. This is the default, and matters only where nodes reboot for a job.
+            let args = ["update".to_owned(), format!("JobId={}", words.join(",")), "DelayBoot=0".to_owned()];
+            // A refusal, as for a task that has ended or is someone else's, is no reason to keep the job back.
+            if let Err(error) = self.read(self.prepare("scontrol", cluster, args)).await
+                && is_outage(&error)
+            {
+                return Err(error);
+            }
+        }
+        Ok(())
     }
 
     async fn send(

@@ -166,6 +166,11 @@ fn failed(command: &Command, output: &Output) -> Error {
         .unwrap_or_else(|| Error::protocol(format!("{} failed", command.program), &words))
 }
 
+/// Whether Slurm gave no answer, as opposed to a refusal or one that we cannot read.
+fn is_outage(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout)
+}
+
 fn by_cluster<'a>(ids: impl IntoIterator<Item = &'a JobId>) -> BTreeMap<Option<&'a str>, Vec<&'a JobId>> {
     let mut clusters = BTreeMap::<_, Vec<_>>::new();
     ids.into_iter().for_each(|id| clusters.entry(id.cluster()).or_default().push(id));
@@ -240,7 +245,7 @@ impl Scheduler for Slurm {
     }
 
     async fn preview(&self, submission: &Submission) -> Result<Preview> {
-        let Request { command, route } = self.sbatch(submission).await?;
+        let Request { command, route, .. } = self.sbatch(submission).await?;
         let script = match route {
             Route::Wrapped => command.stdin.clone(),
             _ => String::from_utf8_lossy(submission.script_bytes().unwrap_or_default()).into_owned(),
@@ -249,7 +254,8 @@ impl Scheduler for Slurm {
     }
 
     async fn submit(&self, submission: &Submission) -> Result<Accepted> {
-        let Request { command, route } = self.sbatch(submission).await?;
+        let Request { command, route, awaited } = self.sbatch(submission).await?;
+        self.give_own_records(&awaited, &command).await?;
         let output = self.runner.run(&self.keep_token_from_job(command).await?).await?;
         let mut accepted = sbatch::read_reply(&output, submission.native())?;
         accepted.leaves_receipts = route != Route::FileAlone;

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use hpc_core::{
     Accepted, Error, ErrorKind, GpuScope, JobId, Native, Presence, Result, Submission,
     runner::{Command, EnvFilter, Output},
@@ -10,7 +12,7 @@ use super::{
 };
 use crate::{
     export::Export,
-    failure, job_script,
+    failure, ids, job_script,
     lower::{Lowered, MemoryScope},
     values,
 };
@@ -37,6 +39,8 @@ const KEPT: [&str; 14] = [
 pub(super) struct Request {
     pub(super) command: Command,
     pub(super) route: Route,
+    /// The array tasks that must succeed before the job starts.
+    pub(super) awaited: BTreeSet<JobId>,
 }
 
 /// The options of sbatch, each with any value.
@@ -135,6 +139,7 @@ impl Slurm {
         let config = self.learnt.config.get().copied().unwrap_or_else(|| config_in(""));
         let (job, dialect) = job_script::prepare(submission, config.logs)?;
         let shares_a_log = dialect.log_mode == LogMode::Append && !job_script::logs_name_the_job(&job);
+        let awaited = ids::tasks_to_succeed(job.dependency.as_deref().unwrap_or_default());
         let mut options = options(job);
         let mut route = Route::Wrapped;
         if self.runner.is_local() && !dialect.redirects {
@@ -176,7 +181,7 @@ impl Slurm {
             command.directory = Some(submission.submit_dir().to_owned());
         }
         command.env.extend(variables);
-        Ok(Request { command, route })
+        Ok(Request { command, route, awaited })
     }
 }
 

@@ -42,7 +42,7 @@ fn split(row: &StateOnly) -> (u64, Option<&str>) {
 }
 
 impl SlurmRest {
-    async fn rows<J: DeserializeOwned>(&self, path: String) -> Result<Vec<J>> {
+    pub(super) async fn rows<J: DeserializeOwned>(&self, path: String) -> Result<Vec<J>> {
         match self.call(Method::GET, &path, None).await? {
             reply if reply.finds_nothing() => Ok(Vec::new()),
             reply if reply.is_unknown_path() && path.starts_with("db/") => {

@@ -1,6 +1,7 @@
 //! Slurm through slurmrestd.
 
 mod control;
+mod dependents;
 mod http;
 mod implied;
 mod listing;
@@ -17,8 +18,8 @@ use std::{
 };
 
 use hpc_core::{
-    Accepted, Capabilities, Control, Error, ErrorKind, Family, JobId, JobQuery, Listing, Node, Preview,
-    Queue, Result, Scheduler, Submission, async_trait,
+    Accepted, Action, Capabilities, Control, Error, ErrorKind, Family, JobId, JobQuery, Listing, Node,
+    Preview, Queue, Result, Scheduler, Submission, async_trait,
 };
 use reqwest::Method;
 use tokio::sync::OnceCell;
@@ -239,7 +240,17 @@ impl Scheduler for SlurmRest {
 
     async fn control(&self, request: &Control) -> Result<Vec<Result<()>>> {
         refuse_other_clusters(request.ids.iter())?;
-        if request.ids.is_empty() { Ok(Vec::new()) } else { self.act(request).await }
+        if request.ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        // A listing that fails must not keep anyone from cancelling.
+        if request.action == Action::Cancel
+            && let Ok(doomed) = self.doomed_without(&request.ids).await
+            && !doomed.is_empty()
+        {
+            self.act(&Control::new(Action::Cancel, doomed)).await?;
+        }
+        self.act(request).await
     }
 
     async fn nodes(&self) -> Result<Vec<Node>> {

@@ -283,6 +283,7 @@ impl SlurmRest {
 
     pub(super) async fn send(&self, submission: &Submission) -> Result<Accepted> {
         let (job, script) = self.describe(submission, true).await?;
+        self.give_own_records(job["dependency"].as_str().unwrap_or_default()).await?;
         let reply = self
             .call(Method::POST, "job/submit", Some(json!({"script": script, "job": job}).to_string()))
             .await?;

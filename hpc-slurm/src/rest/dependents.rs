@@ -1,0 +1,75 @@
+//! Jobs that wait for a single task of an array.
+//!
+//! Waiting tasks share a record. One that is cancelled just drops out of it, and Slurm then takes a dependency
+//! on it as met. An update to the task gives it a record of its own, but only v0.0.38 can send one. With later
+//! versions, the jobs that wait for a task are cancelled before it is.
+
+use std::collections::BTreeSet;
+
+use hpc_core::{JobId, JobQuery, JobState, Result};
+use reqwest::Method;
+use serde::Deserialize;
+
+use super::SlurmRest;
+use crate::{
+    ids,
+    wire::{Number, Text},
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Dependent {
+    job_id: Number,
+    user_name: Text,
+    dependency: Text,
+    flags: Text,
+}
+
+impl Dependent {
+    /// Whether Slurm would cancel it, if it knew that these tasks had been cancelled.
+    fn is_doomed_without(&self, tasks: &BTreeSet<JobId>) -> bool {
+        self.flags.split(',').any(|flag| flag == "KILL_INVALID_DEPENDENCY")
+            && !self.dependency.contains('?')
+            && !ids::tasks_to_succeed(&self.dependency).is_disjoint(tasks)
+    }
+}
+
+impl SlurmRest {
+    /// Gives each task that a new job waits for a record of its own, where the server can.
+    pub(super) async fn give_own_records(&self, dependency: &str) -> Result<()> {
+        if self.server().await?.version > 38 {
+            return Ok(());
+        }
+        for task in ids::tasks_to_succeed(dependency) {
+            // The reply tells of an error even when the update was made.
+            let reply =
+                self.call(Method::POST, &format!("job/{}", ids::plain(&task)), Some("{}".into())).await;
+            reply.map_err(|error| error.with_may_have_applied(false))?;
+        }
+        Ok(())
+    }
+
+    /// The caller's jobs that would wrongly start once these are cancelled.
+    pub(super) async fn doomed_without(&self, cancelled: &[JobId]) -> Result<Vec<JobId>> {
+        let version = self.server().await?.version;
+        let mut tasks: BTreeSet<JobId> =
+            cancelled.iter().filter(|id| id.index().is_some()).cloned().collect();
+        if version >= 40 && !tasks.is_empty() {
+            // The listing below is heavy, and a task that has started needs none.
+            let states = self.states(&JobQuery::ids(&tasks).state_only(), &tasks).await?.brief;
+            let waiting =
+                states.into_iter().filter(|(_, state)| matches!(state, JobState::Pending | JobState::Held));
+            tasks = waiting.map(|(id, _)| id).collect();
+        }
+        if version == 38 || tasks.is_empty() {
+            return Ok(Vec::new());
+        }
+        let user = self.acting_user().await?;
+        let mut jobs: Vec<Dependent> = self.rows("jobs?flags=ALL".into()).await?;
+        jobs.retain(|job| {
+            job.user_name.is_empty() || user.as_deref().is_none_or(|user| *job.user_name == *user)
+        });
+        jobs.retain(|job| job.is_doomed_without(&tasks));
+        Ok(jobs.iter().filter_map(|job| job.job_id.0).map(JobId::new).collect())
+    }
+}
