@@ -47,3 +47,27 @@ async fn the_dependent_of_a_cancelled_waiting_task_is_cancelled() {
         }
     }
 }
+
+#[tokio::test]
+#[ignore = "needs slurm-lab"]
+async fn history_has_high_exit_codes_as_they_were() {
+    let lab = Lab::up("");
+    let id = sbatch(
+        &lab,
+        "--array=0-2 --wrap 'codes=\"11 128 139\"; set $codes; shift $SLURM_ARRAY_TASK_ID; exit $1'",
+    );
+    lab.until(&format!("[ $(sacct -nX -j {id} -o State | grep -c FAILED) = 3 ]"));
+    let [commands, rest] = backends(&lab);
+    for query in [JobQuery::ids([&id]), JobQuery::mine()] {
+        let codes = async |backend: &dyn Scheduler| {
+            let records = backend.history(&query).await.unwrap().records;
+            Vec::from_iter(records.iter().map(|record| record.exit_code))
+        };
+        if release() == "22.05" {
+            // Its accounting gives the true code in no form.
+            assert_eq!(codes(&*commands).await, [Some(11), None, Some(11)]);
+        } else {
+            assert_eq!([codes(&*commands).await, codes(&*rest).await], [[Some(11), Some(128), Some(139)]; 2]);
+        }
+    }
+}

@@ -72,6 +72,8 @@ struct Learnt {
 struct Config {
     logs: LogRules,
     has_accounting: bool,
+    /// Whether sacct's text gives exit codes from 128 up as they are.
+    prints_high_exit_codes: bool,
 }
 
 impl Default for Slurm {
@@ -196,6 +198,7 @@ fn config_in(config: &str) -> Config {
         logs: LogRules { appends, ..LogRules::of_release(setting_in(config, "SLURM_VERSION")) },
         has_accounting: setting_in(config, "AccountingStorageType")
             .is_some_and(|kind| kind.contains("slurmdbd")),
+        prints_high_exit_codes: setting_in(config, "SLURM_VERSION").is_some_and(|release| release >= "25.05"),
     }
 }
 

@@ -1,14 +1,19 @@
-use std::{collections::HashMap, sync::atomic::Ordering};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::atomic::Ordering,
+};
 
 use hpc_core::{JobId, JobQuery, JobRecord, JobState, Listing, Memory, Result};
 
-use super::{Slurm, numbers, rows::Mark};
+use super::{Slurm, is_outage, numbers, rows::Mark};
 use crate::{gres, ids, values, wire};
 
 /// One argument may not pass 128 KiB.
 const IDS_A_CALL: usize = 5000;
-/// JSON costs ten times what text does.
-const MOST_CORRECTED: usize = 100;
+/// JSON costs ten times what text does, and has to come within the deadline.
+const IDS_A_JSON_CALL: usize = 1000;
+/// Past this many tasks of one array, the database finds the whole array sooner.
+const MOST_TASKS_NAMED: usize = 100;
 
 pub(crate) const FIELDS: [&str; 18] = [
     "JobID",
@@ -52,7 +57,6 @@ impl Slurm {
         for chunk in words.chunks(IDS_A_CALL) {
             listing.append(self.sacct(query, cluster, [format!("--jobs={}", chunk.join(","))]).await?);
         }
-        self.correct_exit_codes(&mut listing.records, cluster).await;
         Ok(listing)
     }
 
@@ -79,36 +83,59 @@ impl Slurm {
                 Err(error) if !is_old && error.reply().is_some_and(|reply| reply.contains("StdOut")) => {
                     self.is_old.store(true, Ordering::Relaxed);
                 }
-                output => return Ok(read(&output?.text(), &mark, query, cluster)),
+                output => {
+                    let mut listing = read(&output?.text(), &mark, query, cluster);
+                    self.correct_exit_codes(&mut listing.records, cluster).await?;
+                    return Ok(listing);
+                }
             }
         }
     }
 
-    /// Before 25.05, the text form takes 128 off codes above it. From 23.11 the JSON form is right.
-    async fn correct_exit_codes(&self, records: &mut [JobRecord], cluster: Option<&str>) {
-        let mut failed: Vec<_> = records
-            .iter_mut()
-            .filter(|record| {
-                record.state == JobState::Failed && record.signal.is_none() && record.start_failure.is_none()
-            })
-            .collect();
-        if failed.is_empty() || failed.len() > MOST_CORRECTED || self.is_old.load(Ordering::Relaxed) {
-            return;
+    /// Before 25.05, the text form takes 128 off codes from 128 up. From 23.11 the JSON form is right.
+    async fn correct_exit_codes(&self, records: &mut [JobRecord], cluster: Option<&str>) -> Result<()> {
+        let is_exact = self.learnt.config.get().is_some_and(|config| config.prints_high_exit_codes);
+        if is_exact || self.is_old.load(Ordering::Relaxed) {
+            return Ok(());
         }
-        let names: Vec<_> = failed.iter().map(|record| ids::plain(&record.id)).collect();
-        let command =
-            self.prepare("sacct", cluster, ["--json".to_owned(), format!("--jobs={}", names.join(","))]);
-        let reply =
-            self.read(command).await.ok().and_then(|output| {
-                serde_json::from_str::<wire::Reply<wire::AccountedJob>>(&output.text()).ok()
-            });
-        let query = JobQuery::ids(failed.iter().map(|record| &record.id));
-        for exact in wire::history(reply.map(|reply| reply.jobs).unwrap_or_default(), &query, cluster).records
-        {
-            let same =
-                failed.iter_mut().filter(|record| (&record.id, record.ended) == (&exact.id, exact.ended));
-            same.for_each(|record| record.exit_code = exact.exit_code.or(record.exit_code));
+        let is_in_doubt = |record: &JobRecord| {
+            let has_code = record.exit_code.is_some_and(|code| (1..128).contains(&code));
+            let may_be_128 =
+                record.state == JobState::Failed && record.exit_code.is_none() && record.signal.is_none();
+            (has_code || may_be_128) && record.start_failure.is_none()
+        };
+        let in_doubt: BTreeSet<JobId> =
+            records.iter().filter(|record| is_in_doubt(record)).map(|record| record.id.clone()).collect();
+        let mut words = Vec::new();
+        for same in Vec::from_iter(&in_doubt).chunk_by(|a, b| a.number() == b.number()) {
+            if same.len() > MOST_TASKS_NAMED {
+                words.push(same[0].number().to_string());
+            } else {
+                words.extend(same.iter().copied().map(ids::plain));
+            }
         }
+        let (query, mut codes) = (JobQuery::ids(in_doubt), HashMap::new());
+        for chunk in words.chunks(IDS_A_JSON_CALL) {
+            let args =
+                ["--json".to_owned(), "--duplicates".to_owned(), format!("--jobs={}", chunk.join(","))];
+            let output = match self.read(self.prepare("sacct", cluster, args)).await {
+                Ok(output) => output,
+                Err(error) if is_outage(&error) => return Err(error),
+                // The site has built Slurm without JSON.
+                Err(_) => break,
+            };
+            let Ok(reply) = serde_json::from_str::<wire::Reply<wire::AccountedJob>>(&output.text()) else {
+                break;
+            };
+            for exact in wire::history(reply.jobs, &query, cluster).records {
+                codes.insert((exact.id, exact.submitted), exact.exit_code);
+            }
+        }
+        for record in records.iter_mut().filter(|record| is_in_doubt(record)) {
+            let exact = codes.get(&(record.id.clone(), record.submitted)).copied().flatten();
+            record.exit_code = exact.or(record.exit_code);
+        }
+        Ok(())
     }
 }
 
