@@ -66,6 +66,19 @@ pub(crate) fn record<'a>(id: JobId, words: impl IntoIterator<Item = &'a str>, re
     record
 }
 
+/// Whether a job that shows as `COMPLETING` has been requeued, so that its count is already the next attempt's.
+///
+/// Slurm then gives the times of a waiting job, whose end is a forecast: its start plus its limit.
+pub(crate) fn awaits_next_attempt(record: &JobRecord, limit: Option<Duration>) -> bool {
+    let forecast = record.started.zip(limit).and_then(|(start, limit)| start.checked_add(limit));
+    record.attempt > 0 && (record.ended.is_none() || record.ended == forecast)
+}
+
+/// A time limit in JSON, where the two highest values mean that there is none.
+pub(crate) fn limit(minutes: u64) -> Option<Duration> {
+    (1..u64::from(u32::MAX) - 1).contains(&minutes).then(|| Duration::from_secs(minutes * 60))
+}
+
 /// An exit code and a signal, from `3:0` or a wait status.
 pub(crate) fn exit(text: &str) -> (Option<i32>, Option<i32>) {
     match text.split_once(':') {

@@ -71,3 +71,20 @@ async fn history_has_high_exit_codes_as_they_were() {
         }
     }
 }
+
+#[tokio::test]
+#[ignore = "needs slurm-lab"]
+async fn a_requeued_job_waits_while_its_last_attempt_ends() {
+    let lab = Lab::up("--set KillWait=60");
+    let id = sbatch(&lab, "--wrap 'trap \"\" TERM; touch up; until rm stop; do sleep 0.1; done'");
+    let [commands, rest] = backends(&lab);
+    for (command, expected) in [("scontrol requeue", JobState::Pending), ("scancel", JobState::Running)] {
+        lab.until(&format!("scontrol update JobId={id} StartTime=now; rm up"));
+        lab.out(&format!("{command} {id}"));
+        for backend in [&commands, &rest] {
+            let record = live(&**backend, &id).await;
+            assert_eq!((record.state, record.attempt), (expected, 1), "{command}");
+        }
+        assert_eq!(lab.out(&format!("squeue -h -j {id} -o %T; touch stop")), "COMPLETING");
+    }
+}

@@ -10,7 +10,7 @@ const MOST_NAMED: usize = 300;
 /// In a federation, the top six bits of an id name its cluster.
 const FIRST_FEDERATED_ID: u64 = 1 << 26;
 
-const FIELDS: [&str; 20] = [
+const FIELDS: [&str; 22] = [
     "JobArrayID",
     "JobID",
     "State",
@@ -31,6 +31,8 @@ const FIELDS: [&str; 20] = [
     "STDOUT",
     "STDERR",
     "WorkDir",
+    "TimeLimit",
+    "TimeUsed",
 ];
 
 impl Slurm {
@@ -167,11 +169,20 @@ fn record(id: JobId, row: [&str; FIELDS.len()]) -> JobRecord {
         stdout,
         stderr,
         workdir,
+        limit,
+        time_used,
     ] = row;
     let mut record = values::record(id, [state], reason);
     (record.exit_code, record.signal) = values::exit(exit);
     record.attempt = restarts.parse().unwrap_or(0);
     [record.submitted, record.started, record.ended] = [submitted, started, ended].map(values::time_in);
+    // Slurm counts no time for a waiting job, which tells it from one that ran for just its limit.
+    if state == "COMPLETING"
+        && time_used == "0:00"
+        && values::awaits_next_attempt(&record, values::duration(limit))
+    {
+        record.state = values::record(record.id.clone(), ["PENDING"], reason).state;
+    }
     record.nodes = values::nodes(nodes);
     record.gpus = gres::allocated_in(tres);
     gres::complete_from_request(&mut record, per_node, per_job);

@@ -56,6 +56,7 @@ pub(crate) struct LiveJob {
     submit_time: Number,
     start_time: Number,
     end_time: Number,
+    time_limit: Number,
     nodes: Text,
     gres_detail: Text,
     tres_alloc_str: Text,
@@ -81,6 +82,13 @@ impl LiveJob {
         record.attempt = self.restart_cnt.0.unwrap_or(0) as u32;
         [record.submitted, record.started, record.ended] =
             [self.submit_time, self.start_time, self.end_time].map(|time| values::time(time.0?));
+        // Before v0.0.40 the flag hides the state.
+        if &*self.job_state == "COMPLETING"
+            && &*self.state_reason != "TimeLimit"
+            && values::awaits_next_attempt(&record, self.time_limit.0.and_then(values::limit))
+        {
+            record.state = values::record(record.id.clone(), ["PENDING"], &self.state_reason).state;
+        }
         record.nodes = values::nodes(&self.nodes);
         record.gpus = Some(gres::in_detail(&self.gres_detail))
             .filter(|gpus| !gpus.is_empty())
