@@ -25,11 +25,18 @@ impl Lsf {
                 Some(_) => open.chunks(IDS_A_CALL).map(<[_]>::to_vec).collect(),
                 None => vec![vec!["-S".to_owned(), format!("{},", values::written(since))]],
             };
+            // Asked by time, both commands tell of a job that has ended.
+            let told: HashSet<_> =
+                listing.records.iter().map(|job| (job.id.clone(), job.submitted)).collect();
             for selection in selections {
                 match self.long_form(name, options, &selection).await {
-                    Ok(text) => listing.records.extend(
-                        read(&text, SystemTime::now()).into_iter().filter(|record| query.wants(&record.id)),
-                    ),
+                    Ok(text) => {
+                        let mut records = read(&text, SystemTime::now(), query.every_attempt);
+                        records.retain(|job| {
+                            query.wants(&job.id) && !told.contains(&(job.id.clone(), job.submitted))
+                        });
+                        listing.records.append(&mut records);
+                    }
                     Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Timeout) => {
                         return Err(error);
                     }
@@ -100,8 +107,9 @@ fn number_after(line: &str, words: &str) -> Option<i32> {
     line.split_once(words)?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
-pub(crate) fn read(text: &str, now: SystemTime) -> Vec<JobRecord> {
+pub(crate) fn read(text: &str, now: SystemTime, every_attempt: bool) -> Vec<JobRecord> {
     let mut records: Vec<JobRecord> = Vec::new();
+    let mut earlier = Vec::new();
     let lines = unwrapped(text);
     for (line, next) in lines.iter().zip(lines.iter().skip(1).map(String::as_str).chain([""])) {
         if let Some(id) = line.strip_prefix("Job <").and_then(|rest| rest.split_once(">,")?.0.parse().ok()) {
@@ -123,7 +131,12 @@ pub(crate) fn read(text: &str, now: SystemTime) -> Vec<JobRecord> {
                 (cell("CPU_T").and_then(values::duration), cell("MEM").and_then(values::size));
         } else if let Some(record) = records.last_mut() {
             match line.split_once(": ").and_then(|(stamp, event)| Some((values::time(stamp, now)?, event))) {
-                Some((time, event)) => apply(record, time, event),
+                Some((time, event)) => {
+                    if is_requeue(record, event) {
+                        earlier.push(end_attempt(record, time, event));
+                    }
+                    apply(record, time, event);
+                }
                 None => {
                     record.peak_memory = record
                         .peak_memory
@@ -132,8 +145,65 @@ pub(crate) fn read(text: &str, now: SystemTime) -> Vec<JobRecord> {
             }
         }
     }
-    records.sort_by(|a, b| (&a.id, a.submitted).cmp(&(&b.id, b.submitted)));
+    records.sort_by(|a, b| (&a.id, a.submitted, a.started).cmp(&(&b.id, b.submitted, b.started)));
+    // bacct has an entry for each attempt, where bhist has one for the job.
+    for at in 1..records.len() {
+        let (before, record) = (&records[at - 1], &records[at]);
+        if (&before.id, before.submitted) == (&record.id, record.submitted) {
+            records[at].attempt = record.attempt.max(before.attempt.saturating_add(1));
+        }
+    }
+    for same in records.chunk_by_mut(|a, b| (&a.id, a.submitted) == (&b.id, b.submitted)) {
+        let last = same.len() - 1;
+        for (at, record) in same.iter_mut().enumerate() {
+            if record.state == JobState::Pending
+                && let Some(time) = record.ended
+            {
+                let attempt = end_attempt(record, time, "");
+                if at == last {
+                    earlier.push(attempt);
+                } else {
+                    *record = attempt;
+                }
+            }
+        }
+    }
+    if every_attempt {
+        records.append(&mut earlier);
+        records.sort_by(|a, b| (&a.id, a.submitted, a.attempt).cmp(&(&b.id, b.submitted, b.attempt)));
+    }
     records.into_iter().map(JobRecord::without_placeholders).collect()
+}
+
+fn is_dispatch(event: &str) -> bool {
+    event.split(',').next().is_some_and(|start| start.to_ascii_lowercase().contains("dispatched"))
+}
+
+fn is_return_to_queue(event: &str) -> bool {
+    ["Pending", "Requeued", "Job has been requeued"].iter().any(|words| event.starts_with(words))
+}
+
+/// Whether this event shows that an attempt that had started is over, and that the job runs again.
+fn is_requeue(record: &JobRecord, event: &str) -> bool {
+    record.started.is_some() && (is_dispatch(event) || is_return_to_queue(event))
+}
+
+/// Gives the attempt that is over, and leaves the record waiting for the next.
+fn end_attempt(record: &mut JobRecord, time: SystemTime, event: &str) -> JobRecord {
+    let mut attempt = record.clone();
+    attempt.ended = attempt.ended.or(Some(time));
+    if !attempt.state.is_final() {
+        if event.to_ascii_lowercase().contains("preempt") {
+            attempt.state = JobState::Preempted;
+        } else {
+            (attempt.state, attempt.reason) = (JobState::Cancelled, Some("requeued".into()));
+        }
+    }
+    (record.state, record.attempt, record.reason) =
+        (JobState::Pending, record.attempt.saturating_add(1), None);
+    (record.started, record.ended, record.exit_code, record.signal) = (None, None, None, None);
+    (record.nodes, record.gpus, record.cpu_time) = (Vec::new(), Vec::new(), None);
+    attempt
 }
 
 fn apply(record: &mut JobRecord, time: SystemTime, event: &str) {
@@ -141,7 +211,7 @@ fn apply(record: &mut JobRecord, time: SystemTime, event: &str) {
     if starts(&["Submitted"]) {
         (record.submitted, record.queue) =
             (Some(time), record.queue.take().or(bracketed(event, "Queue").map(Into::into)));
-    } else if event.split(',').next().is_some_and(|start| start.to_ascii_lowercase().contains("dispatched")) {
+    } else if is_dispatch(event) {
         let hosts = event
             .split(',')
             .next()
@@ -149,9 +219,7 @@ fn apply(record: &mut JobRecord, time: SystemTime, event: &str) {
             .split('<')
             .skip(1)
             .filter_map(|host| host.split('>').next());
-        record.attempt += u32::from(record.started.replace(time).is_some());
-        (record.state, record.nodes, record.exit_code, record.signal) =
-            (JobState::Running, values::hosts(hosts), None, None);
+        (record.state, record.started, record.nodes) = (JobState::Running, Some(time), values::hosts(hosts));
     } else if let Some((allocation, _)) =
         event.strip_prefix("External Message \"").and_then(|rest| rest.split_once("EFFECTIVE GPU REQ"))
     {
@@ -161,7 +229,7 @@ fn apply(record: &mut JobRecord, time: SystemTime, event: &str) {
             .map(|(_, gpus)| gpus.split(',').collect::<HashSet<_>>().len() as u32)
             .sum();
         record.gpus = vec![AllocatedGpus::new(None, count)];
-    } else if starts(&["Pending", "Requeued", "Job has been requeued"]) {
+    } else if is_return_to_queue(event) {
         record.state = JobState::Pending;
     } else if starts(&["Done successfully", "Completed <done>"]) {
         (record.state, record.ended) = (JobState::Completed, Some(time));

@@ -186,3 +186,46 @@ async fn a_cluster_has_a_known_name_only_if_lsid_gives_one() {
     assert_eq!((named.is_name_known, named.runner.is_some(), named.address.host), (true, true, None));
     assert!(!Lsf::new().runner(ScriptedRunner::new()).capabilities().await.unwrap().is_name_known);
 }
+
+#[tokio::test]
+async fn history_tells_each_attempt() {
+    let bhist = "Job <7>, User <u>, Project <p>, Command <work>
+Mon Jan  4 10:00:00 2027: Submitted from host <login>, to Queue <normal>;
+Mon Jan  4 10:00:01 2027: Dispatched 1 Task(s) on Host(s) <a>;
+Mon Jan  4 10:00:03 2027: Exited with exit code 42. The CPU time used is 0.1 seconds;
+Mon Jan  4 10:00:04 2027: Pending: Job has been requeued;
+Mon Jan  4 10:00:10 2027: Dispatched 1 Task(s) on Host(s) <b>;
+Mon Jan  4 10:00:15 2027: Exited with exit code 130. The CPU time used is 0.1 seconds;
+Mon Jan  4 10:00:15 2027: Completed <exit>; TERM_REQUEUE_OWNER: job killed and requeued by owner;
+";
+    let bacct = "Job <7>, User <u>, Project <p>, Status <EXIT>
+Mon Jan  4 10:00:00 2027: Submitted from host <login>;
+Mon Jan  4 10:00:01 2027: Dispatched 1 Task(s) on Host(s) <a>;
+Mon Jan  4 10:00:03 2027: Completed <exit>; TERM_PREEMPT: job killed after preemption.
+Job <7>, User <u>, Project <p>, Status <DONE>
+Mon Jan  4 10:00:00 2027: Submitted from host <login>;
+Mon Jan  4 10:00:10 2027: Dispatched 1 Task(s) on Host(s) <b>;
+Mon Jan  4 10:00:15 2027: Completed <done>.
+";
+    let attempts = async |command: &str, text: &str, every_attempt: bool| {
+        let mut query = JobQuery::ids([JobId::new(7)]);
+        query.every_attempt = every_attempt;
+        let lsf = Lsf::new().runner(ScriptedRunner::new().reply(command, Output::new(0, text, "")));
+        let line = |job: hpc_lsf::JobRecord| {
+            let time = job.started.zip(job.ended).map(|(start, end)| end.duration_since(start).unwrap());
+            format!("{} {} [{}] {time:?}", job.attempt, job.state, job.nodes.concat())
+        };
+        Vec::from_iter(lsf.history(&query).await.unwrap().records.into_iter().map(line))
+    };
+    let runner = ScriptedRunner::new().reply("bhist", Output::new(0, bhist, ""));
+    let both = Lsf::new().runner(runner.reply("bacct", Output::new(0, bacct, "")));
+    assert_eq!(both.history(&JobQuery::mine()).await.unwrap().records.len(), 1);
+
+    let all = ["0 failed [a] Some(2s)", "1 cancelled [b] Some(5s)", "2 pending [] None"];
+    assert_eq!(attempts("bhist", bhist, true).await, all);
+    assert_eq!(attempts("bhist", bhist, false).await, all[2..]);
+    assert_eq!(
+        attempts("bacct", bacct, true).await,
+        ["0 preempted [a] Some(2s)", "1 completed [b] Some(5s)"]
+    );
+}

@@ -27,6 +27,7 @@
 //! | `tls` (default) | HTTPS |
 //! | `testing` | A fake cluster, a mock scheduler, a mock slurmrestd and the conformance suite |
 
+mod attempts;
 pub mod batch;
 mod cli;
 mod complaints;

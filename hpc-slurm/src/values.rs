@@ -216,22 +216,6 @@ pub(crate) fn set_logs(record: &mut JobRecord, [stdout, stderr, workdir]: [&str;
     (record.stdout, record.stderr) = (path(present(stdout).unwrap_or(default)), path(stderr));
 }
 
-/// Accounting has a row for each attempt. This puts them in order, and counts those that were cut short.
-pub(crate) fn number_attempts(records: &mut [JobRecord]) {
-    // On 22.05 a range of waiting tasks still takes in those that have left it.
-    records.sort_by(|a, b| {
-        (&a.id, a.submitted, a.state.is_final()).cmp(&(&b.id, b.submitted, b.state.is_final()))
-    });
-    for rows in records.chunk_by_mut(|a, b| a.id == b.id) {
-        for at in 1..rows.len() {
-            let earlier = &rows[at - 1];
-            let was_requeued =
-                matches!(earlier.state, Pending | NodeFailure | Preempted) && earlier.started.is_some();
-            rows[at].attempt = rows[at].attempt.max(if was_requeued { earlier.attempt + 1 } else { 0 });
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -88,3 +88,52 @@ async fn a_requeued_job_waits_while_its_last_attempt_ends() {
         assert_eq!(lab.out(&format!("squeue -h -j {id} -o %T; touch stop")), "COMPLETING");
     }
 }
+
+#[tokio::test]
+#[ignore = "needs slurm-lab"]
+async fn history_tells_each_attempt() {
+    use JobState::{Cancelled, Completed, Failed, NodeFailure};
+
+    let lab = Lab::up("");
+    let script = "touch up$SLURM_RESTART_COUNT; case $SLURM_RESTART_COUNT in 2) exit 139;; 3|4) ;; *) exec sleep 300;; esac";
+    let id = sbatch(&lab, &format!("--wrap '{script}'"));
+    let start = |attempt: &str| {
+        // A node takes a launch that follows at once on the last attempt's end for a revoked one.
+        lab.until(&format!("[ -z \"$(squeue -h -t completing -j {id})\" ] && sleep 2"));
+        lab.until(&format!("scontrol update JobId={id} StartTime=now; [ -e up{attempt} ]"));
+    };
+    let end = || lab.until(&format!("[ -z \"$(squeue -h -j {id})\" ]"));
+    start("");
+    lab.out(&format!("scontrol requeue {id}"));
+    start("1");
+    lab.out(&format!("scontrol update NodeName=$(squeue -h -j {id} -o %N) State=down Reason=test"));
+    for attempt in ["2", "3"] {
+        start(attempt);
+        end();
+        // Accounting's times are whole seconds.
+        lab.out(&format!("sleep 2; scontrol requeue {id}"));
+    }
+    start("4");
+    lab.until(&format!(
+        "sacct -nX -j {id} -o State | grep COMPLETED && [ $(sacct -nXD -j {id} | wc -l) = 5 ]"
+    ));
+
+    for backend in backends(&lab) {
+        for mut query in [JobQuery::ids([&id]), JobQuery::mine()] {
+            let last = backend.history(&query).await.unwrap().records.pop().unwrap();
+            assert_eq!((last.attempt, last.state), (4, Completed));
+            query.every_attempt = true;
+            let all = backend.history(&query).await.unwrap().records;
+            assert_eq!(
+                Vec::from_iter(all.iter().map(|record| (record.attempt, record.state))),
+                [(0, Cancelled), (1, NodeFailure), (2, Failed), (3, Completed), (4, Completed)]
+            );
+            assert_eq!(all[0].reason.as_deref(), Some("requeued"));
+            assert!(release() == "22.05" || all[2].exit_code == Some(139), "{:?}", all[2]);
+            for record in &all {
+                let has_times = record.started.is_some() && record.started <= record.ended;
+                assert!(has_times && record.nodes.len() == 1, "{record:?}");
+            }
+        }
+    }
+}

@@ -30,6 +30,8 @@ pub(crate) struct Ledger {
     dependents: HashMap<JobId, Vec<u64>>,
     /// Jobs and arrays whose dependents have yet to be looked at.
     news: Vec<JobId>,
+    /// The earlier attempts of the few tasks that were requeued, oldest first.
+    past: HashMap<JobId, Vec<Task>>,
 }
 
 /// One submission.
@@ -80,6 +82,7 @@ impl Ledger {
             ready: BTreeSet::new(),
             dependents: HashMap::new(),
             news: Vec::new(),
+            past: HashMap::new(),
         }
     }
 
@@ -295,18 +298,31 @@ impl Ledger {
         let may_run_again = matches!(state, JobState::Preempted | JobState::NodeFailure)
             && group.submission.spec().requeue != Some(false);
         if may_run_again || state == JobState::Pending {
-            self.requeue(number, at)
+            self.requeue(number, at, state)
         } else {
             self.set(number, at, state)
         }
     }
 
-    fn requeue(&mut self, number: u64, at: usize) {
-        if let Some(task) = self.task(number, at) {
-            (task.attempt, task.started, task.exit, task.grants) =
-                (task.attempt + 1, None, Exit::default(), Vec::new());
-            self.set(number, at, JobState::Pending);
+    /// `outcome` is how the attempt ended, or `Pending` if it was stopped only to be run again.
+    fn requeue(&mut self, number: u64, at: usize, outcome: JobState) {
+        let now = self.now;
+        let Some(task) = self.task(number, at) else { return };
+        let mut attempt = Task {
+            state: outcome,
+            started: task.started.take(),
+            ended: task.ended.or(Some(now)),
+            exit: std::mem::take(&mut task.exit),
+            grants: std::mem::take(&mut task.grants),
+            orders: None,
+            ..*task
+        };
+        task.attempt += 1;
+        if outcome == JobState::Pending {
+            (attempt.state, attempt.exit.reason) = (JobState::Cancelled, Some("requeued".into()));
         }
+        self.past.entry(id_of(number, &attempt)).or_default().push(attempt);
+        self.set(number, at, JobState::Pending);
     }
 
     pub(super) fn control(&mut self, action: Action, id: &JobId) -> Result<()> {
@@ -333,7 +349,7 @@ impl Ledger {
                 (Action::Cancel, _) => self.end_waiting(number, at, None),
                 (Action::Hold, JobState::Pending) => self.set(number, at, JobState::Held),
                 (Action::Release, JobState::Held) => self.set(number, at, JobState::Pending),
-                (Action::Requeue, state) if state.is_final() => self.requeue(number, at),
+                (Action::Requeue, state) if state.is_final() => self.requeue(number, at, state),
                 (Action::Signal(signal), _) => {
                     let order =
                         if signal == Signal::Kill { Order::Stop(signal) } else { Order::Tell(signal) };
@@ -364,9 +380,17 @@ impl Ledger {
             }
             let is_skipped = |task: &Task| query.skips_waiting && task.is_waiting();
             let tasks = group.tasks[places].iter().filter(|task| !is_skipped(task) && is_shown(task.ended));
-            match query.state_only {
-                true => listing.brief.extend(tasks.map(|task| (id_of(number, task), task.state))),
-                false => listing.records.extend(tasks.map(|task| self.record(number, group, task))),
+            if query.state_only {
+                listing.brief.extend(tasks.map(|task| (id_of(number, task), task.state)));
+                continue;
+            }
+            for task in tasks {
+                if query.every_attempt
+                    && let Some(past) = self.past.get(&id_of(number, task))
+                {
+                    listing.records.extend(past.iter().map(|attempt| self.record(number, group, attempt)));
+                }
+                listing.records.push(self.record(number, group, task));
             }
         }
         listing
@@ -452,6 +476,34 @@ mod tests {
             ledger.add(number, Arc::new(submission)).unwrap();
         }
         ledger
+    }
+
+    #[test]
+    fn each_attempt_has_its_times_and_its_cause() {
+        let (mut ledger, id) = (ledger_with([JobSpec::new("work")]), JobId::new(1));
+        let second = |n: u64| SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(n);
+        for (end, fate) in (1..).zip([Some(JobState::Preempted), Some(JobState::Pending), None]) {
+            ledger.start_what_fits();
+            ledger.now = second(end);
+            if let Some(fate) = fate {
+                ledger.stop(&id, fate);
+            }
+            ledger.finish(&id, Exit { code: Some(3), ..Exit::default() });
+        }
+        ledger.now = second(9);
+        ledger.control(Action::Requeue, &id).unwrap();
+
+        let mut query = JobQuery::mine();
+        let last = ledger.listing(&query, |_| true).records;
+        query.every_attempt = true;
+        let all = ledger.listing(&query, |_| true).records;
+        assert_eq!((&all[3..], last[0].attempt, last[0].state), (&last[..], 3, JobState::Pending));
+        for (n, state) in (0..).zip([JobState::Preempted, JobState::Cancelled, JobState::Failed]) {
+            let record = &all[n as usize];
+            assert_eq!((u64::from(record.attempt), record.state, &*record.nodes.concat()), (n, state, "n1"));
+            assert_eq!((record.started, record.ended), (Some(second(n)), Some(second(n + 1))));
+        }
+        assert_eq!(all[1].reason.as_deref(), Some("requeued"));
     }
 
     #[test]

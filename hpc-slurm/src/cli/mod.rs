@@ -66,6 +66,8 @@ struct Learnt {
     config: OnceLock<Config>,
     /// Whether the remote host's login environment has a token.
     has_remote_token: tokio::sync::OnceCell<bool>,
+    /// Set once sacct has refused the count of restarts, which came with 24.11.
+    lacks_restarts: AtomicBool,
 }
 
 #[derive(Clone, Copy, Debug)]

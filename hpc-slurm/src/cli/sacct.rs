@@ -6,7 +6,7 @@ use std::{
 use hpc_core::{JobId, JobQuery, JobRecord, JobState, Listing, Memory, Result};
 
 use super::{Slurm, is_outage, numbers, rows::Mark};
-use crate::{gres, ids, values, wire};
+use crate::{attempts, gres, ids, values, wire};
 
 /// One argument may not pass 128 KiB.
 const IDS_A_CALL: usize = 5000;
@@ -15,7 +15,7 @@ const IDS_A_JSON_CALL: usize = 1000;
 /// Past this many tasks of one array, the database finds the whole array sooner.
 const MOST_TASKS_NAMED: usize = 100;
 
-pub(crate) const FIELDS: [&str; 18] = [
+pub(crate) const FIELDS: [&str; 19] = [
     "JobID",
     "State",
     "ExitCode",
@@ -34,15 +34,19 @@ pub(crate) const FIELDS: [&str; 18] = [
     "WorkDir",
     "StdOut",
     "StdErr",
+    "Restarts",
 ];
 
 impl Slurm {
     pub(super) async fn own_history(&self, query: &JobQuery) -> Result<Listing> {
         let seconds = query.since.map_or(86_400, |since| since.elapsed().unwrap_or_default().as_secs() + 1);
-        let selection =
-            ["--allocations".to_owned(), format!("--starttime=now-{}minutes", seconds.div_ceil(60))];
-        let user = self.token_owner().map(|user| format!("--user={user}"));
-        self.sacct(query, query.cluster.as_deref(), selection.into_iter().chain(user)).await
+        let mut selection = vec![format!("--starttime=now-{}minutes", seconds.div_ceil(60))];
+        // Only its batch step tells whether an attempt ended by itself.
+        if !query.every_attempt {
+            selection.push("--allocations".to_owned());
+        }
+        selection.extend(self.token_owner().map(|user| format!("--user={user}")));
+        self.sacct(query, query.cluster.as_deref(), selection).await
     }
 
     pub(super) async fn history_by_id(
@@ -74,6 +78,10 @@ impl Slurm {
                 // Accounting has no names of logs before 24.05. An always empty field keeps the rows' shape.
                 fields = fields.replace("StdOut,StdErr", "BlockID,BlockID");
             }
+            let has_restarts = !is_old && !self.learnt.lacks_restarts.load(Ordering::Relaxed);
+            if !has_restarts {
+                fields = fields.replace("Restarts", "BlockID");
+            }
             let fixed = ["--noheader", "--parsable", "--noconvert", "--duplicates"].map(String::from);
             let args = fixed
                 .into_iter()
@@ -83,8 +91,14 @@ impl Slurm {
                 Err(error) if !is_old && error.reply().is_some_and(|reply| reply.contains("StdOut")) => {
                     self.is_old.store(true, Ordering::Relaxed);
                 }
+                Err(error)
+                    if has_restarts && error.reply().is_some_and(|reply| reply.contains("Restarts")) =>
+                {
+                    self.learnt.lacks_restarts.store(true, Ordering::Relaxed);
+                }
                 output => {
                     let mut listing = read(&output?.text(), &mark, query, cluster);
+                    listing.records = attempts::arrange(listing.records, query, has_restarts);
                     self.correct_exit_codes(&mut listing.records, cluster).await?;
                     return Ok(listing);
                 }
@@ -114,7 +128,8 @@ impl Slurm {
                 words.extend(same.iter().copied().map(ids::plain));
             }
         }
-        let (query, mut codes) = (JobQuery::ids(in_doubt), HashMap::new());
+        let (mut query, mut codes) = (JobQuery::ids(in_doubt), HashMap::new());
+        query.every_attempt = true;
         for chunk in words.chunks(IDS_A_JSON_CALL) {
             let args =
                 ["--json".to_owned(), "--duplicates".to_owned(), format!("--jobs={}", chunk.join(","))];
@@ -128,11 +143,13 @@ impl Slurm {
                 break;
             };
             for exact in wire::history(reply.jobs, &query, cluster).records {
-                codes.insert((exact.id, exact.submitted), exact.exit_code);
+                if let Some(code) = exact.exit_code {
+                    codes.insert((exact.id, exact.submitted), code);
+                }
             }
         }
         for record in records.iter_mut().filter(|record| is_in_doubt(record)) {
-            let exact = codes.get(&(record.id.clone(), record.submitted)).copied().flatten();
+            let exact = codes.get(&(record.id.clone(), record.submitted)).copied();
             record.exit_code = exact.or(record.exit_code);
         }
         Ok(())
@@ -143,7 +160,7 @@ pub(super) fn read(text: &str, mark: &Mark, query: &JobQuery, cluster: Option<&s
     let mut listing = Listing::default();
     let mut places = HashMap::<&str, usize>::new();
     let cut_off = mark.rows(text, |row: [&str; FIELDS.len()], _| {
-        let [id, _, exit, _, _, _, _, _, _, rss, ..] = row;
+        let [id, state, exit, _, _, ended, _, _, _, rss, ..] = row;
         if let Some((job, step)) = id.split_once('.').filter(|_| !id.contains('[')) {
             let Some(record) = places.get(job).and_then(|place| listing.records.get_mut(*place)) else {
                 return;
@@ -151,6 +168,9 @@ pub(super) fn read(text: &str, mark: &Mark, query: &JobQuery, cluster: Option<&s
             record.peak_memory = record
                 .peak_memory
                 .max(Memory::parse_in(rss, Memory::bytes(1)).ok().filter(|size| size.as_bytes() > 0));
+            if step == "batch" {
+                attempts::restore_own_end(record, values::state([state]), values::time_in(ended));
+            }
             // A job that was stopped shows 0:0, and its batch step the signal.
             if step == "batch"
                 && record.state.is_final()
@@ -172,16 +192,16 @@ pub(super) fn read(text: &str, mark: &Mark, query: &JobQuery, cluster: Option<&s
         }
     });
     listing.unreadable.extend(cut_off.map(Into::into));
-    values::number_attempts(&mut listing.records);
     listing
 }
 
 fn record(id: JobId, row: [&str; FIELDS.len()]) -> JobRecord {
     let [_, state, exit, submitted, started, ended, nodes, tres, cpu, _, user, queue, name, comment, ..] =
         row;
-    let [.., raw_id, workdir, stdout, stderr] = row;
+    let [.., raw_id, workdir, stdout, stderr, restarts] = row;
     let mut record = values::record(id, [state], "");
     (record.exit_code, record.signal) = values::exit(exit);
+    record.attempt = restarts.parse().unwrap_or(0);
     [record.submitted, record.started, record.ended] = [submitted, started, ended].map(values::time_in);
     record.nodes = values::nodes(nodes);
     record.gpus = gres::allocated_in(tres);
@@ -190,6 +210,9 @@ fn record(id: JobId, row: [&str; FIELDS.len()]) -> JobRecord {
         [user, queue, name, comment].map(values::owned);
     if values::present(workdir).is_some() {
         values::set_logs(&mut record, [stdout, stderr, workdir], raw_id.parse().unwrap_or(0));
+    }
+    if state == "REQUEUED" {
+        attempts::end_as_requeued(&mut record);
     }
     values::with_start_failure(record.without_placeholders())
 }

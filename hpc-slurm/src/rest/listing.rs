@@ -196,15 +196,21 @@ impl SlurmRest {
             _ => format!("db/jobs?show_duplicates=true&{}", parameters("step", chunk)),
         };
         let user = self.acting_user().await?;
+        // Only its batch step tells whether an attempt ended by itself.
+        let detail = match (query.every_attempt, version) {
+            (false, _) => "skip_steps=true&",
+            (true, 38 | 39) => "",
+            (true, _) => "show_duplicates=true&",
+        };
         let paths = match (
             &query.ids,
             user.as_deref()
                 .filter(|user| user.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.-".contains(&b))),
         ) {
             (Some(ids), _) => numbers(ids).chunks(IDS_IN_A_URL).map(by_id).collect(),
-            (None, _) if version < 40 => vec![format!("db/jobs?skip_steps=true&start_time=uts{since}")],
+            (None, _) if version < 40 => vec![format!("db/jobs?{detail}start_time=uts{since}")],
             (None, user) => vec![format!(
-                "db/jobs?skip_steps=true&start_time={since}{}",
+                "db/jobs?{detail}start_time={since}{}",
                 user.map(|user| format!("&users={user}")).unwrap_or_default()
             )],
         };

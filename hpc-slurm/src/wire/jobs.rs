@@ -4,7 +4,7 @@ use hpc_core::{JobId, JobQuery, JobRecord, JobState, Listing, Memory};
 use serde::Deserialize;
 
 use super::shapes::{Exit, Number, Text};
-use crate::{gres, ids, values};
+use crate::{attempts, gres, ids, values};
 
 /// The jobs that one record stands for. `None` if its range of tasks was cut short.
 fn ids_of(raw: Number, array: Number, task: Number, range: &str) -> Option<Vec<JobId>> {
@@ -192,6 +192,7 @@ struct Resource {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Step {
+    state: Text,
     exit_code: Exit,
     time: Times,
     tres: StepResources,
@@ -221,12 +222,19 @@ impl AccountedJob {
     fn record(&self, id: JobId) -> JobRecord {
         let mut record = values::record(id, self.state.current.split(','), "");
         (record.exit_code, record.signal) = self.exit_code.0;
-        if record.state != JobState::Completed && record.exit_code.unwrap_or(0) == 0 {
-            record.signal = record.signal.or(self.steps.first().and_then(|batch| batch.exit_code.0.1));
-        }
         record.attempt = self.restart_cnt.0.unwrap_or(0) as u32;
         [record.submitted, record.started, record.ended] =
             [self.time.submission, self.time.start, self.time.end].map(|time| values::time(time.0?));
+        if self.state.current.split(',').any(|word| word == "REQUEUED") {
+            attempts::end_as_requeued(&mut record);
+        }
+        if let Some(batch) = self.steps.first() {
+            let ended = batch.time.end.0.and_then(values::time);
+            attempts::restore_own_end(&mut record, values::state(batch.state.split(',')), ended);
+            if record.state != JobState::Completed && record.exit_code.unwrap_or(0) == 0 {
+                record.signal = record.signal.or(batch.exit_code.0.1);
+            }
+        }
         record.nodes = values::nodes(&self.nodes);
         let generic = self.tres.allocated.iter().flatten().filter(|resource| &*resource.r#type == "gres");
         record.gpus =
@@ -256,12 +264,13 @@ impl AccountedJob {
 
 pub(crate) fn history(jobs: Vec<AccountedJob>, query: &JobQuery, cluster: Option<&str>) -> Listing {
     let mut listing = Listing::default();
+    let has_counts = jobs.iter().any(|job| job.restart_cnt.0.is_some());
     for job in jobs {
         match ids_of(job.job_id, job.array.job_id, job.array.task_id, &job.array.task) {
             Some(ids) => ids::push_wanted(&mut listing, query, cluster, ids, |id| job.record(id)),
             None => listing.unreadable.push(job.array.task.0),
         }
     }
-    values::number_attempts(&mut listing.records);
+    listing.records = attempts::arrange(listing.records, query, has_counts);
     listing
 }
