@@ -110,7 +110,7 @@ impl fmt::Display for StartFailure {
     }
 }
 
-/// GPUs of one card that a job was given, over all its nodes.
+/// GPUs of one card that a job was given or asks for, over all its nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct AllocatedGpus {
@@ -155,6 +155,21 @@ pub struct JobRecord {
     pub user: Option<String>,
     /// Its queue or partition.
     pub queue: Option<String>,
+    /// The account or project that it is charged to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
+    /// Its quality of service.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub qos: Option<String>,
+    /// How long it may run, where it has a limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_limit: Option<Duration>,
+    /// The CPUs that it was given over all its nodes or, while it waits, that it asks for. LSF counts slots.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<u32>,
+    /// The GPUs that it asks for over all its nodes, known also while it waits.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requested_gpus: Vec<AllocatedGpus>,
     /// Slurm's comment or LSF's job description.
     pub comment: Option<String>,
     /// When it was submitted. Slurm moves this to the latest requeue.
@@ -192,6 +207,11 @@ impl JobRecord {
             key: None,
             user: None,
             queue: None,
+            account: None,
+            qos: None,
+            time_limit: None,
+            cpus: None,
+            requested_gpus: Vec::new(),
             comment: None,
             submitted: None,
             started: None,
@@ -226,6 +246,13 @@ impl JobRecord {
     pub(crate) fn or(mut self, other: &Self) -> Self {
         self.cpu_time = self.cpu_time.or(other.cpu_time);
         self.peak_memory = self.peak_memory.or(other.peak_memory);
+        self.account = self.account.or_else(|| other.account.clone());
+        self.qos = self.qos.or_else(|| other.qos.clone());
+        self.time_limit = self.time_limit.or(other.time_limit);
+        self.cpus = self.cpus.or(other.cpus);
+        if self.requested_gpus.is_empty() {
+            self.requested_gpus.clone_from(&other.requested_gpus);
+        }
         if self.gpus.is_empty() && !self.nodes.is_empty() {
             self.gpus.clone_from(&other.gpus);
         }
@@ -334,5 +361,17 @@ impl fmt::Display for Outcome {
             (_, Some(signal)) => write!(f, " (signal {signal})"),
             _ => Ok(()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_that_was_stored_without_the_later_fields_opens() {
+        let stored = r#"{"id":"7","state":"pending","attempt":0,"nodes":[],"gpus":[]}"#;
+        let record: JobRecord = serde_json::from_str(stored).unwrap();
+        assert_eq!(record, JobRecord::new(JobId::new(7), JobState::Pending));
     }
 }

@@ -7,7 +7,9 @@ use crate::{Lsf, values};
 
 const STATE_FIELDS: &str = "jobid jobindex stat";
 const ALL_FIELDS: &str = "jobid jobindex stat user queue job_name job_description pend_reason exit_code exit_reason exec_host \
-    submit_time start_time finish_time cpu_used max_mem output_file error_file sub_cwd";
+    submit_time start_time finish_time cpu_used max_mem output_file error_file sub_cwd proj_name runtimelimit nalloc_slot";
+/// Fields that early Fix Packs may lack.
+const LATER_FIELDS: &str = "gpu_alloc gpu_num nreq_slot";
 pub(crate) const IDS_A_CALL: usize = 5000;
 /// Past this many of the caller's own jobs, asking for all of them is lighter on mbatchd.
 const MOST_NAMED: usize = 200;
@@ -36,7 +38,12 @@ struct Row {
     output_file: String,
     error_file: String,
     sub_cwd: String,
+    proj_name: String,
+    runtimelimit: String,
+    nalloc_slot: String,
+    nreq_slot: String,
     gpu_alloc: String,
+    gpu_num: String,
 }
 
 /// The numbers of the jobs that a query names, each once.
@@ -54,7 +61,7 @@ impl Lsf {
         // One unknown field would fail the whole call.
         let fields = match query.state_only {
             true => STATE_FIELDS.to_owned(),
-            false if self.settings().await?.has_fix_pack(11) => format!("{ALL_FIELDS} gpu_alloc"),
+            false if self.settings().await?.has_fix_pack(11) => format!("{ALL_FIELDS} {LATER_FIELDS}"),
             false => ALL_FIELDS.to_owned(),
         };
         let numbers = numbers(query);
@@ -146,6 +153,10 @@ impl Row {
                 .filter(|count| *count > 0)
                 .map(|count| AllocatedGpus::new(None, count)),
         );
+        let count = |text: &str| text.parse::<u32>().ok().filter(|count| *count > 0);
+        record.requested_gpus.extend(count(&self.gpu_num).map(|count| AllocatedGpus::new(None, count)));
+        record.cpus = count(&self.nalloc_slot).or(count(&self.nreq_slot));
+        (record.account, record.time_limit) = (owned(&self.proj_name), values::limit(&self.runtimelimit));
         (record.cpu_time, record.peak_memory) =
             (values::duration(&self.cpu_used), values::size(&self.max_mem));
         // Our own jobs give LSF /dev/null, and write their logs themselves.

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use hpc_core::{AllocatedGpus, Error, ErrorKind, JobQuery, JobRecord, JobState, Listing, Result};
+use hpc_core::{AllocatedGpus, Error, ErrorKind, GpuScope, JobQuery, JobRecord, JobState, Listing, Result};
 
 use crate::{
     Lsf,
@@ -117,7 +117,10 @@ pub(crate) fn read(text: &str, now: SystemTime, every_attempt: bool) -> Vec<JobR
             [record.name, record.user, record.queue, record.comment] =
                 ["Job Name", "User", "Queue", "Job Description"]
                     .map(|label| bracketed(line, label).map(Into::into));
+            record.account = bracketed(line, "Project").map(Into::into);
             records.push(record);
+        } else if let Some(record) = records.last_mut().filter(|_| line.trim() == "RUNLIMIT") {
+            record.time_limit = values::limit(next);
         } else if let Some(record) = records.last_mut().filter(|_| line.starts_with(GPU_TABLE)) {
             record.gpus = Vec::from_iter(gpus_in(line).map(|count| AllocatedGpus::new(None, count)));
         } else if let Some(record) = records.last_mut().filter(|_| line.trim_start().starts_with("CPU_T ")) {
@@ -172,6 +175,14 @@ pub(crate) fn read(text: &str, now: SystemTime, every_attempt: bool) -> Vec<JobR
         records.append(&mut earlier);
         records.sort_by(|a, b| (&a.id, a.submitted, a.attempt).cmp(&(&b.id, b.submitted, b.attempt)));
     }
+    for record in &mut records {
+        // A request is for each host, and the allocation shows what that came to.
+        if let ([requested], [given]) = (&mut record.requested_gpus[..], &record.gpus[..]) {
+            requested.count = given.count;
+        } else if record.requested_gpus.is_empty() {
+            record.requested_gpus.clone_from(&record.gpus);
+        }
+    }
     records.into_iter().map(JobRecord::without_placeholders).collect()
 }
 
@@ -211,7 +222,17 @@ fn apply(record: &mut JobRecord, time: SystemTime, event: &str) {
     if starts(&["Submitted"]) {
         (record.submitted, record.queue) =
             (Some(time), record.queue.take().or(bracketed(event, "Queue").map(Into::into)));
+        let request = bracketed(event, "Requested GPU").and_then(|text| crate::gpu::parse(text).ok());
+        let tasks = event.split(", ").find_map(|part| part.strip_suffix(" Task(s)")?.parse().ok());
+        record.cpus = tasks;
+        if let Some((request, _)) = request {
+            let times = if request.scope == GpuScope::Task { tasks.unwrap_or(1) } else { 1 };
+            let card = request.cards.first().cloned();
+            record.requested_gpus = vec![AllocatedGpus::new(card, request.count.saturating_mul(times))];
+        }
     } else if is_dispatch(event) {
+        record.cpus =
+            number_after(event, "Allocated ").and_then(|slots| slots.try_into().ok()).or(record.cpus);
         let hosts = event
             .split(',')
             .next()

@@ -84,6 +84,13 @@ pub(crate) fn duration(text: &str) -> Option<Duration> {
     Duration::try_from_secs_f64(seconds).ok()
 }
 
+/// Reads a run limit, which is in minutes as in `90.0`, `90.0/hostA` and `90.0 min`, or else like `01:30:00`.
+pub(crate) fn limit(text: &str) -> Option<Duration> {
+    let text = text.split('/').next()?;
+    let limit = if text.contains(':') { duration(text)? } else { duration(text)?.checked_mul(60)? };
+    Some(limit).filter(|limit| !limit.is_zero())
+}
+
 /// Reads `9 Mbytes`, `0.01 G` or `31.7G`.
 pub(crate) fn size(text: &str) -> Option<Memory> {
     text.parse().ok().filter(|size: &Memory| size.as_bytes() > 0)

@@ -229,3 +229,22 @@ Mon Jan  4 10:00:15 2027: Completed <done>.
         ["0 preempted [a] Some(2s)", "1 completed [b] Some(5s)"]
     );
 }
+
+#[tokio::test]
+async fn a_waiting_job_shows_what_it_asks_for() {
+    let bjobs = r#"{"RECORDS":[{"JOBID":"7","STAT":"PEND","PROJ_NAME":"p","RUNTIMELIMIT":"90.0/a","NREQ_SLOT":"4","GPU_NUM":"8"}]}"#;
+    let bhist = "Job <7>, User <u>, Project <p>, Command <work>
+Mon Jan  4 10:00:00 2027: Submitted from host <login>, to Queue <gpu>, 4 Task(s), Requested GPU <num=2/task>;
+
+ RUNLIMIT
+ 90.0 min of a
+";
+    let runner = ScriptedRunner::new().reply("bjobs", Output::new(0, bjobs, ""));
+    let lsf = Lsf::new().runner(runner.reply("bhist", Output::new(0, bhist, "")));
+    let query = JobQuery::ids([JobId::new(7)]);
+    for listing in [lsf.jobs(&query).await, lsf.history(&query).await] {
+        let job = listing.unwrap().records.remove(0);
+        assert_eq!((job.account.as_deref(), job.time_limit), (Some("p"), Some(Duration::from_secs(5400))));
+        assert_eq!((job.cpus, job.requested_gpus[0].count, job.gpus), (Some(4), 8, Vec::new()));
+    }
+}

@@ -109,34 +109,59 @@ pub(crate) fn in_detail(detail: &str) -> Vec<AllocatedGpus> {
     node_gpus(detail, "").into_iter().map(|gpus| AllocatedGpus::new(gpus.card, gpus.total)).collect()
 }
 
-/// A job's record counts only the resources and types that the site tracks, so what was asked for fills the gaps.
-pub(crate) fn complete_from_request(record: &mut JobRecord, per_node: &str, per_job: &str) {
-    let asked = |list: &str, times: u32| -> Vec<AllocatedGpus> {
-        let amounts = list.split(',').filter_map(|entry| {
-            entry.trim_start_matches("gres").trim_start_matches([':', '/']).strip_prefix("gpu")
-        });
-        let gpus = |amount: &str| {
-            let words: Vec<&str> = amount
-                .strip_prefix([':', '='])
-                .or(Some("").filter(|_| amount.is_empty()))?
-                .split_terminator([':', '='])
-                .collect();
-            let card = words.first().filter(|word| count(word).is_none()).map(|card| (*card).to_owned());
-            Some(AllocatedGpus::new(
-                card,
-                words.last().and_then(|word| count(word)).unwrap_or(1).saturating_mul(times),
-            ))
-        };
-        amounts.filter_map(gpus).filter(|gpus| gpus.count > 0).collect()
+/// The count of one resource in a list such as `cpu=2,node=1`.
+pub(crate) fn count_in(tres: &str, name: &str) -> Option<u32> {
+    tres.split(',').find_map(|entry| count(entry.strip_prefix(name)?.strip_prefix('=')?))
+}
+
+/// The GPUs in a request such as `gres/gpu:a100:2`, so many times over.
+fn asked(list: &str, times: u32) -> Vec<AllocatedGpus> {
+    let amounts = list.split(',').filter_map(|entry| {
+        entry.trim_start_matches("gres").trim_start_matches([':', '/']).strip_prefix("gpu")
+    });
+    let gpus = |amount: &str| {
+        let words: Vec<&str> = amount
+            .strip_prefix([':', '='])
+            .or(Some("").filter(|_| amount.is_empty()))?
+            .split_terminator([':', '='])
+            .collect();
+        let card = words.first().filter(|word| count(word).is_none()).map(|card| (*card).to_owned());
+        Some(AllocatedGpus::new(
+            card,
+            words.last().and_then(|word| count(word)).unwrap_or(1).saturating_mul(times),
+        ))
     };
-    let mut wanted = asked(per_job, 1);
-    if wanted.is_empty() {
-        wanted = asked(per_node, record.nodes.len() as u32);
-    }
-    match (&mut record.gpus[..], &wanted[..]) {
-        ([], _) => record.gpus = wanted,
-        ([gpus], [wanted]) if gpus.card.is_none() => gpus.card.clone_from(&wanted.card),
-        _ => {}
+    amounts.filter_map(gpus).filter(|gpus| gpus.count > 0).collect()
+}
+
+/// What the live queue says that a job asks for.
+#[derive(Default)]
+pub(crate) struct Request<'a> {
+    pub(crate) per_job: &'a str,
+    pub(crate) per_node: &'a str,
+    pub(crate) per_task: &'a str,
+    pub(crate) tasks: u32,
+    /// All that the job was given or, until it starts, asks for.
+    pub(crate) totals: &'a str,
+}
+
+impl Request<'_> {
+    /// Sets the record's CPUs and requested GPUs. The totals count only the resources and types that the
+    /// site tracks, so the request also fills the gaps in the GPUs that the job was given.
+    pub(crate) fn complete(&self, record: &mut JobRecord) {
+        let nodes = count_in(self.totals, "node").unwrap_or(record.nodes.len() as u32);
+        let scopes = [(self.per_job, 1), (self.per_task, self.tasks), (self.per_node, nodes)];
+        let mut requests = scopes.into_iter().map(|(list, times)| asked(list, times.max(1)));
+        let mut wanted = requests.find(|gpus| !gpus.is_empty()).unwrap_or_default();
+        if wanted.is_empty() && record.nodes.is_empty() {
+            wanted = allocated_in(self.totals);
+        }
+        match (&mut record.gpus[..], &wanted[..]) {
+            ([], _) => record.gpus.clone_from(&wanted),
+            ([gpus], [wanted]) if gpus.card.is_none() => gpus.card.clone_from(&wanted.card),
+            _ => {}
+        }
+        (record.requested_gpus, record.cpus) = (wanted, count_in(self.totals, "cpu"));
     }
 }
 
@@ -188,7 +213,7 @@ mod tests {
         {
             let mut record = JobRecord::new(hpc_core::JobId::new(1), hpc_core::JobState::Running);
             (record.nodes, record.gpus) = (vec!["a".into(), "b".into()], allocated_in(tracked));
-            complete_from_request(&mut record, per_node, "N/A");
+            Request { per_node, totals: tracked, ..Request::default() }.complete(&mut record);
             assert_eq!(record.gpus, [AllocatedGpus::new(Some("k80".into()), 2)]);
         }
     }

@@ -69,8 +69,8 @@ pub(crate) fn record<'a>(id: JobId, words: impl IntoIterator<Item = &'a str>, re
 /// Whether a job that shows as `COMPLETING` has been requeued, so that its count is already the next attempt's.
 ///
 /// Slurm then gives the times of a waiting job, whose end is a forecast: its start plus its limit.
-pub(crate) fn awaits_next_attempt(record: &JobRecord, limit: Option<Duration>) -> bool {
-    let forecast = record.started.zip(limit).and_then(|(start, limit)| start.checked_add(limit));
+pub(crate) fn awaits_next_attempt(record: &JobRecord) -> bool {
+    let forecast = record.started.zip(record.time_limit).and_then(|(start, limit)| start.checked_add(limit));
     record.attempt > 0 && (record.ended.is_none() || record.ended == forecast)
 }
 

@@ -137,3 +137,59 @@ async fn history_tells_each_attempt() {
         }
     }
 }
+
+#[tokio::test]
+#[ignore = "needs slurm-lab"]
+async fn records_show_what_a_job_asks_for() {
+    let lab = Lab::up("");
+    let requests = [
+        ("-c3", 3, None),
+        ("--gres=gpu:a100:2", 1, Some((Some("a100"), 2))),
+        ("-N2 -n2 -c2 --gres=gpu:1", 4, Some((None, 2))),
+        ("-n3 --gpus-per-task=a100:1", 3, Some((Some("a100"), 3))),
+        ("--gpus=2", 1, Some((None, 2))),
+    ];
+    let submit =
+        |options| sbatch(&lab, &format!("--hold -p gpu -A root -q normal -t 1:30:00 {options} --wrap true"));
+    let ids = requests.map(|(options, ..)| submit(options));
+    let check = |records: Vec<JobRecord>, source: &str| {
+        for (id, (options, cpus, gpus)) in ids.iter().zip(requests) {
+            let job = records.iter().find(|record| record.id == *id).unwrap();
+            let requested = job.requested_gpus.iter().map(|gpus| (gpus.card.as_deref(), gpus.count));
+            assert_eq!(Vec::from_iter(requested), Vec::from_iter(gpus), "{source}: {options}");
+            assert_eq!(
+                (
+                    job.account.as_deref(),
+                    job.qos.as_deref(),
+                    job.time_limit.map(|limit| limit.as_secs()),
+                    job.cpus
+                ),
+                (Some("root"), Some("normal"), Some(5400), Some(cpus)),
+                "{source}: {options}"
+            );
+        }
+    };
+    let query = JobQuery::ids(&ids);
+    for backend in backends(&lab) {
+        check(backend.jobs(&query).await.unwrap().records, "waiting");
+    }
+    let shown = &lab.json(&format!("hpc status --json {}", ids[1]))[0];
+    assert_eq!((&shown["account"], &shown["time_limit_seconds"]), (&"root".into(), &5400.into()));
+    assert_eq!(shown["requested_gpus"], serde_json::json!([{"card": "a100", "count": 2}]));
+
+    lab.out("squeue -h -o %i | xargs scontrol release");
+    lab.until("[ $(sacct -nX -o State | grep -c COMPLETED) = 5 ]");
+    for backend in backends(&lab) {
+        check(backend.jobs(&query).await.unwrap().records, "ended");
+        check(backend.history(&query).await.unwrap().records, "history");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs slurm-lab"]
+async fn the_controller_has_one_name_either_way() {
+    let lab = Lab::up("--no-accounting");
+    for backend in backends(&lab) {
+        assert_eq!(backend.capabilities().await.unwrap().address.host.as_deref(), Some("localhost"));
+    }
+}

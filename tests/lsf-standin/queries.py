@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 
 import cluster
+import grammar
 from cluster import Job, Refusal, setting
 
 PARAMETERS = {
@@ -31,6 +32,13 @@ def print_json(command: str, count_key: str, args: list[str], rows: Iterable[dic
     print(json.dumps(reply, indent=2, separators=(",", ":"), ensure_ascii=False).replace("/", "\\/"))
 
 
+def gpu_count(job: Job) -> str:
+    if job["gpu"] is None:
+        return ""
+    count, _, scope = job["gpu"].get("num", "1").partition("/")
+    return str(int(count) * (job["slots"] if scope == "task" else len(set(job["hosts"])) or 1))
+
+
 def job_fields(job: Job) -> dict[str, str]:
     limit = job.get("started") and job["started"] + 3600
     return {
@@ -43,6 +51,9 @@ def job_fields(job: Job) -> dict[str, str]:
         "finish_time": (stamp(job.get("ended") or limit) + " L") if limit or job.get("ended") else "",
         "cpu_used": "0.1 second(s)", "max_mem": "6 Mbytes", "output_file": job["options"].get("o", ""),
         "error_file": job["options"].get("e", ""), "sub_cwd": job["cwd"],
+        "proj_name": job["options"].get("P", "default"),
+        "runtimelimit": f"{grammar.minutes(job['options']['W']):.1f}" if "W" in job["options"] else "",
+        "nreq_slot": str(job["slots"]), "nalloc_slot": str(len(job["hosts"]) or ""), "gpu_num": gpu_count(job),
         "gpu_alloc": ";".join(f"{host}:{','.join(map(str, gpus * job['hosts'].count(host)))}" for host, gpus in job["gpus"].items()),
     }  # fmt: skip
 
@@ -91,9 +102,8 @@ def bhist(args: list[str]) -> None:
                 )
             )
             events.append((job["ended"], f"Completed <exit>; {job['reason']}".strip()))
-        print(
-            f"\nJob <{cluster.title(job)}>, Job Name <{job['name']}>, User <{job['user']}>, Project <default>, ", end=""
-        )
+        print(f"\nJob <{cluster.title(job)}>, Job Name <{job['name']}>, User <{job['user']}>, ", end="")
+        print(f"Project <{job['options'].get('P', 'default')}>, ", end="")
         print(f"Command <#!/bin/bash>, Job Description <{job['options'].get('Jd', '')}>")
         for seconds, event in events:
             print(f"{stamp(seconds, '%a %b %e %H:%M:%S')}: {event}")

@@ -13,8 +13,8 @@ use super::{
     slots::{Grant, Slots},
 };
 use crate::{
-    Action, Error, ErrorKind, JobId, JobQuery, JobRecord, JobState, Listing, Node, Queue, Result, Signal,
-    Submission,
+    Action, AllocatedGpus, Error, ErrorKind, GpuUnit, JobId, JobQuery, JobRecord, JobState, Listing, Node,
+    Queue, Result, Signal, Submission,
 };
 
 /// How many jobs that do not fit are passed over in search of one that does.
@@ -406,7 +406,22 @@ impl Ledger {
             JobState::Pending => Some("Resources"),
             _ => task.exit.reason.as_deref(),
         };
+        let (spec, layout) = (submission.spec(), submission.spec().layout());
+        let devices = submission.gpus().filter(|plan| plan.unit == GpuUnit::Device);
+        let requested_gpus = devices.map(|plan| {
+            AllocatedGpus::new(plan.card.clone(), u32::try_from(plan.in_all(layout)).unwrap_or(u32::MAX))
+        });
+        let cpus = if spec.exclusive && !task.grants.is_empty() {
+            task.grants.iter().map(|grant| self.slots.nodes[grant.node].cpus).fold(0, u32::saturating_add)
+        } else {
+            layout.tasks.saturating_mul(layout.cpus_per_task)
+        };
         JobRecord {
+            account: spec.account.clone(),
+            qos: spec.qos.clone(),
+            time_limit: spec.time_limit,
+            cpus: Some(cpus),
+            requested_gpus: Vec::from_iter(requested_gpus),
             reason: reason.map(Into::into),
             exit_code: task.exit.code,
             signal: task.exit.signal,
@@ -504,6 +519,22 @@ mod tests {
             assert_eq!((record.started, record.ended), (Some(second(n)), Some(second(n + 1))));
         }
         assert_eq!(all[1].reason.as_deref(), Some("requeued"));
+    }
+
+    #[test]
+    fn a_waiting_job_shows_what_it_asks_for() {
+        let mut node = Node::new("n1", 8);
+        node.gpus.push(crate::NodeGpus::new("a100", 4));
+        let (mut ledger, limit) = (Ledger::new(vec![node], Vec::new()), std::time::Duration::from_secs(60));
+        let spec = JobSpec::new("work").account("a").qos("q").time_limit(limit).tasks(2).cpus_per_task(3);
+        let spec = spec.gpus(crate::GpuRequest::new(2).per_task());
+        let submission = Submission::resolve(spec, Family::Local, &Profile::default(), None).unwrap();
+        ledger.add(1, Arc::new(submission)).unwrap();
+
+        let job = ledger.listing(&JobQuery::mine(), |_| true).records.remove(0);
+        assert_eq!((job.account.as_deref(), job.qos.as_deref()), (Some("a"), Some("q")));
+        assert_eq!((job.time_limit, job.cpus), (Some(limit), Some(6)));
+        assert_eq!((job.requested_gpus, job.gpus), (vec![AllocatedGpus::new(None, 4)], Vec::new()));
     }
 
     #[test]

@@ -15,7 +15,7 @@ const IDS_A_JSON_CALL: usize = 1000;
 /// Past this many tasks of one array, the database finds the whole array sooner.
 const MOST_TASKS_NAMED: usize = 100;
 
-pub(crate) const FIELDS: [&str; 19] = [
+pub(crate) const FIELDS: [&str; 23] = [
     "JobID",
     "State",
     "ExitCode",
@@ -30,6 +30,10 @@ pub(crate) const FIELDS: [&str; 19] = [
     "Partition",
     "JobName",
     "Comment",
+    "Account",
+    "QOS",
+    "Timelimit",
+    "ReqTRES",
     "JobIDRaw",
     "WorkDir",
     "StdOut",
@@ -198,13 +202,17 @@ pub(super) fn read(text: &str, mark: &Mark, query: &JobQuery, cluster: Option<&s
 fn record(id: JobId, row: [&str; FIELDS.len()]) -> JobRecord {
     let [_, state, exit, submitted, started, ended, nodes, tres, cpu, _, user, queue, name, comment, ..] =
         row;
-    let [.., raw_id, workdir, stdout, stderr, restarts] = row;
+    let [.., account, qos, limit, requested, raw_id, workdir, stdout, stderr, restarts] = row;
     let mut record = values::record(id, [state], "");
     (record.exit_code, record.signal) = values::exit(exit);
     record.attempt = restarts.parse().unwrap_or(0);
     [record.submitted, record.started, record.ended] = [submitted, started, ended].map(values::time_in);
     record.nodes = values::nodes(nodes);
     record.gpus = gres::allocated_in(tres);
+    record.requested_gpus = gres::allocated_in(requested);
+    record.cpus = gres::count_in(tres, "cpu").or(gres::count_in(requested, "cpu"));
+    record.time_limit = values::duration(limit).filter(|limit| !limit.is_zero());
+    [record.account, record.qos] = [account, qos].map(values::owned);
     record.cpu_time = values::duration(cpu).filter(|time| !time.is_zero());
     [record.user, record.queue, record.name, record.comment] =
         [user, queue, name, comment].map(values::owned);

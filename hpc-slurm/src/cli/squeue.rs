@@ -10,7 +10,7 @@ const MOST_NAMED: usize = 300;
 /// In a federation, the top six bits of an id name its cluster.
 const FIRST_FEDERATED_ID: u64 = 1 << 26;
 
-const FIELDS: [&str; 22] = [
+const FIELDS: [&str; 26] = [
     "JobArrayID",
     "JobID",
     "State",
@@ -33,6 +33,10 @@ const FIELDS: [&str; 22] = [
     "WorkDir",
     "TimeLimit",
     "TimeUsed",
+    "tres-per-task",
+    "NumTasks",
+    "Account",
+    "QOS",
 ];
 
 impl Slurm {
@@ -171,21 +175,25 @@ fn record(id: JobId, row: [&str; FIELDS.len()]) -> JobRecord {
         workdir,
         limit,
         time_used,
+        per_task,
+        tasks,
+        account,
+        qos,
     ] = row;
     let mut record = values::record(id, [state], reason);
     (record.exit_code, record.signal) = values::exit(exit);
     record.attempt = restarts.parse().unwrap_or(0);
     [record.submitted, record.started, record.ended] = [submitted, started, ended].map(values::time_in);
+    record.time_limit = values::duration(limit);
     // Slurm counts no time for a waiting job, which tells it from one that ran for just its limit.
-    if state == "COMPLETING"
-        && time_used == "0:00"
-        && values::awaits_next_attempt(&record, values::duration(limit))
-    {
+    if state == "COMPLETING" && time_used == "0:00" && values::awaits_next_attempt(&record) {
         record.state = values::record(record.id.clone(), ["PENDING"], reason).state;
     }
     record.nodes = values::nodes(nodes);
     record.gpus = gres::allocated_in(tres);
-    gres::complete_from_request(&mut record, per_node, per_job);
+    let tasks = tasks.parse().unwrap_or(1);
+    gres::Request { per_job, per_node, per_task, tasks, totals: tres }.complete(&mut record);
+    [record.account, record.qos] = [account, qos].map(values::owned);
     [record.user, record.queue, record.comment] = [user, queue, comment].map(values::owned);
     record.name = Some(name.to_owned());
     values::set_logs(&mut record, [stdout, stderr, workdir], raw_id.parse().unwrap_or(0));

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use hpc_core::{JobId, JobQuery, JobRecord, JobState, Listing, Memory};
+use hpc_core::{AllocatedGpus, JobId, JobQuery, JobRecord, JobState, Listing, Memory};
 use serde::Deserialize;
 
 use super::shapes::{Exit, Number, Text};
@@ -62,6 +62,11 @@ pub(crate) struct LiveJob {
     tres_alloc_str: Text,
     tres_per_node: Text,
     tres_per_job: Text,
+    tres_per_task: Text,
+    tres_req_str: Text,
+    tasks: Number,
+    account: Text,
+    qos: Text,
     pub(crate) user_name: Text,
     partition: Text,
     name: Text,
@@ -82,10 +87,11 @@ impl LiveJob {
         record.attempt = self.restart_cnt.0.unwrap_or(0) as u32;
         [record.submitted, record.started, record.ended] =
             [self.submit_time, self.start_time, self.end_time].map(|time| values::time(time.0?));
+        record.time_limit = self.time_limit.0.and_then(values::limit);
         // Before v0.0.40 the flag hides the state.
         if &*self.job_state == "COMPLETING"
             && &*self.state_reason != "TimeLimit"
-            && values::awaits_next_attempt(&record, self.time_limit.0.and_then(values::limit))
+            && values::awaits_next_attempt(&record)
         {
             record.state = values::record(record.id.clone(), ["PENDING"], &self.state_reason).state;
         }
@@ -93,7 +99,15 @@ impl LiveJob {
         record.gpus = Some(gres::in_detail(&self.gres_detail))
             .filter(|gpus| !gpus.is_empty())
             .unwrap_or_else(|| gres::allocated_in(&self.tres_alloc_str));
-        gres::complete_from_request(&mut record, &self.tres_per_node, &self.tres_per_job);
+        let request = gres::Request {
+            per_job: &self.tres_per_job,
+            per_node: &self.tres_per_node,
+            per_task: &self.tres_per_task,
+            tasks: self.tasks.0.and_then(|tasks| tasks.try_into().ok()).unwrap_or(1),
+            totals: values::present(&self.tres_alloc_str).unwrap_or(&self.tres_req_str),
+        };
+        request.complete(&mut record);
+        [record.account, record.qos] = [&self.account, &self.qos].map(|text| values::owned(text));
         [record.user, record.queue, record.comment] =
             [&self.user_name, &self.partition, &self.comment].map(|text| values::owned(text));
         record.name = Some(self.name.0.clone());
@@ -130,6 +144,8 @@ pub(crate) struct AccountedJob {
     nodes: Text,
     tres: Resources,
     pub(crate) user: Text,
+    account: Text,
+    qos: Text,
     partition: Text,
     name: Text,
     comment: Comment,
@@ -166,6 +182,7 @@ struct Times {
     start: Number,
     end: Number,
     total: CpuTime,
+    limit: Number,
 }
 
 #[derive(Default, Deserialize)]
@@ -179,6 +196,7 @@ struct CpuTime {
 #[serde(default)]
 struct Resources {
     allocated: Option<Vec<Resource>>,
+    requested: Option<Vec<Resource>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -218,6 +236,11 @@ impl CpuTime {
     }
 }
 
+fn gpus_in(resources: &[Resource]) -> Vec<AllocatedGpus> {
+    let generic = resources.iter().filter(|resource| &*resource.r#type == "gres");
+    gres::allocated(generic.filter_map(|resource| Some((&*resource.name, resource.count.0?))))
+}
+
 impl AccountedJob {
     fn record(&self, id: JobId) -> JobRecord {
         let mut record = values::record(id, self.state.current.split(','), "");
@@ -236,9 +259,13 @@ impl AccountedJob {
             }
         }
         record.nodes = values::nodes(&self.nodes);
-        let generic = self.tres.allocated.iter().flatten().filter(|resource| &*resource.r#type == "gres");
-        record.gpus =
-            gres::allocated(generic.filter_map(|resource| Some((&*resource.name, resource.count.0?))));
+        let [given, requested] =
+            [&self.tres.allocated, &self.tres.requested].map(|list| list.as_deref().unwrap_or_default());
+        (record.gpus, record.requested_gpus) = (gpus_in(given), gpus_in(requested));
+        let cpus = given.iter().chain(requested).find(|resource| &*resource.r#type == "cpu");
+        record.cpus = cpus.and_then(|cpus| cpus.count.0?.try_into().ok());
+        record.time_limit = self.time.limit.0.and_then(values::limit);
+        [record.account, record.qos] = [&self.account, &self.qos].map(|text| values::owned(text));
         let of_steps = self
             .steps
             .iter()
