@@ -26,22 +26,28 @@ async fn live(backend: &dyn Scheduler, id: &JobId) -> JobRecord {
 async fn the_dependent_of_a_cancelled_waiting_task_is_cancelled() {
     let lab = Lab::up("");
     for (backend, is_rest) in backends(&lab).iter().zip([false, true]) {
-        let array = sbatch(&lab, "--hold --array=0-3 --wrap true");
+        let array = sbatch(&lab, "--hold --array=0-30 --wrap true");
         let mut dependents = Vec::new();
-        for index in [0, 1] {
+        for index in [0, 1, 2] {
             let spec = lab.shell("true").after(array.task(index));
             let submission = Submission::resolve(spec, Family::Slurm, &Profile::default(), None).unwrap();
             dependents.push(backend.submit(&submission).await.unwrap().id);
         }
         if is_rest && release() != "22.05" {
-            let cancel = Control::new(Action::Cancel, [array.task(1)]);
-            assert_eq!(backend.control(&cancel).await.unwrap(), [Ok(())]);
+            // A backend that did not submit the dependent finds it for a few tasks, and the one that did for many.
+            let [_, other] = backends(&lab);
+            for (backend, indices) in [(&other, 1..2), (backend, 2..30)] {
+                let cancel = Control::new(Action::Cancel, indices.map(|index| array.task(index)));
+                assert!(backend.control(&cancel).await.unwrap().iter().all(Result::is_ok));
+            }
         } else {
-            lab.out(&format!("scancel {array}_1"));
+            lab.out(&format!("scancel {array}_1 {array}_2"));
         }
         assert_eq!(live(&**backend, &array.task(0)).await.state, JobState::Held);
         lab.out(&format!("scontrol release {array}_0"));
-        for (id, state) in dependents.iter().zip([JobState::Completed, JobState::Cancelled]) {
+        for (id, state) in
+            dependents.iter().zip([JobState::Completed, JobState::Cancelled, JobState::Cancelled])
+        {
             lab.until(&format!("[ -z \"$(squeue -h -j {id})\" ]"));
             assert_eq!(live(&**backend, id).await.state, state, "by REST: {is_rest}");
         }

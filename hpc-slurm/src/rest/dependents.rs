@@ -4,7 +4,7 @@
 //! on it as met. An update to the task gives it a record of its own, but only v0.0.38 can send one. With later
 //! versions, the jobs that wait for a task are cancelled before it is.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::PoisonError};
 
 use hpc_core::{JobId, JobQuery, JobState, Result};
 use reqwest::Method;
@@ -15,6 +15,9 @@ use crate::{
     ids,
     wire::{Number, Text},
 };
+
+/// Past this many tasks, a cancel is kept to one request, unless one of them is known to be awaited.
+const MOST_TASKS_CHECKED: usize = 16;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -35,12 +38,15 @@ impl Dependent {
 }
 
 impl SlurmRest {
-    /// Gives each task that a new job waits for a record of its own, where the server can.
+    /// Gives each task that a new job waits for a record of its own, where the server can, or else notes it.
     pub(super) async fn give_own_records(&self, dependency: &str) -> Result<()> {
+        let tasks = ids::tasks_to_succeed(dependency);
         if self.server().await?.version > 38 {
+            let mut awaited = self.learnt.awaited.lock().unwrap_or_else(PoisonError::into_inner);
+            awaited.extend(tasks.iter().map(JobId::number));
             return Ok(());
         }
-        for task in ids::tasks_to_succeed(dependency) {
+        for task in tasks {
             // The reply tells of an error even when the update was made.
             let reply =
                 self.call(Method::POST, &format!("job/{}", ids::plain(&task)), Some("{}".into())).await;
@@ -54,6 +60,10 @@ impl SlurmRest {
         let version = self.server().await?.version;
         let mut tasks: BTreeSet<JobId> =
             cancelled.iter().filter(|id| id.index().is_some()).cloned().collect();
+        if tasks.len() > MOST_TASKS_CHECKED {
+            let awaited = self.learnt.awaited.lock().unwrap_or_else(PoisonError::into_inner);
+            tasks.retain(|task| awaited.contains(&task.number()));
+        }
         if version >= 40 && !tasks.is_empty() {
             // The listing below is heavy, and a task that has started needs none.
             let states = self.states(&JobQuery::ids(&tasks).state_only(), &tasks).await?.brief;

@@ -11,7 +11,7 @@ mod token;
 mod variables;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     path::PathBuf,
     sync::{Arc, Mutex},
     time::Duration,
@@ -60,6 +60,8 @@ struct Learnt {
     caller: OnceCell<variables::Caller>,
     /// The arrays of started tasks, by the ids under which `/jobs/state` lists those.
     arrays: Mutex<HashMap<u64, u64>>,
+    /// The arrays that have a task for which a job from this backend waits.
+    awaited: Mutex<HashSet<u64>>,
 }
 
 #[derive(Debug)]
