@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc};
+use std::{fmt, io, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -48,6 +48,10 @@ pub enum ErrorKind {
     Config,
     /// A file could not be read or written.
     Io,
+    /// The client has been shut down.
+    ShutDown,
+    /// A backend or the client itself panicked, as a mock does on a call that it does not expect.
+    Internal,
 }
 
 /// A failure: the action, its cause, the scheduler's own words and the way out.
@@ -66,7 +70,7 @@ pub enum ErrorKind {
 /// ```
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(transparent)]
-#[error("{0}")]
+#[error(transparent)]
 pub struct Error(Arc<Details>);
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,7 +83,21 @@ struct Details {
     hint: Option<String>,
     may_have_applied: bool,
     tag: Option<Tag>,
+    #[serde(skip)]
+    source: Source,
 }
+
+/// The error underneath. Its text is in the cause, so it plays no part in comparing errors.
+#[derive(Clone, Default)]
+struct Source(Option<Arc<dyn std::error::Error + Send + Sync>>);
+
+impl PartialEq for Source {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Source {}
 
 /// Replies can be whole web pages or job lists.
 const MAX_REPLY_CHARS: usize = 2000;
@@ -96,6 +114,7 @@ impl Error {
             hint: None,
             may_have_applied: false,
             tag: None,
+            source: Source::default(),
         }))
     }
 
@@ -114,8 +133,21 @@ impl Error {
         Self::new(ErrorKind::Protocol, cause).with_reply(reply)
     }
 
-    pub(crate) fn io(action: impl Into<String>, error: &std::io::Error) -> Self {
-        Self::new(ErrorKind::Io, error.to_string()).during(action)
+    /// A failure to read or write, with the action to follow "cannot".
+    ///
+    /// ```
+    /// use std::{error::Error as _, io};
+    ///
+    /// let error = hpc_core::Error::io("read the graph", &io::ErrorKind::NotFound.into());
+    /// let source = error.source().and_then(|source| source.downcast_ref::<io::Error>());
+    /// assert_eq!(source.map(io::Error::kind), Some(io::ErrorKind::NotFound));
+    /// ```
+    pub fn io(action: impl Into<String>, error: &io::Error) -> Self {
+        let source = match error.raw_os_error() {
+            Some(code) => io::Error::from_raw_os_error(code),
+            None => io::Error::new(error.kind(), error.to_string()),
+        };
+        Self::new(ErrorKind::Io, error.to_string()).during(action).with_source(source)
     }
 
     fn edit(mut self, change: impl FnOnce(&mut Details)) -> Self {
@@ -146,6 +178,11 @@ impl Error {
     /// Adds the way out.
     pub fn with_hint(self, hint: impl Into<String>) -> Self {
         self.edit(|details| details.hint = Some(hint.into()))
+    }
+
+    /// Keeps the error underneath, for [`std::error::Error::source`].
+    pub fn with_source(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        self.edit(|details| details.source = Source(Some(Arc::new(source))))
     }
 
     /// Says whether the request may have taken effect in spite of the failure.
@@ -220,9 +257,21 @@ impl fmt::Display for Details {
     }
 }
 
+impl std::error::Error for Details {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.source.0.as_deref()?)
+    }
+}
+
+impl fmt::Debug for Details {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind)
+    }
+}
+
 // `main` and `unwrap` print this form, so it has to read well too.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}: {self}", self.0.kind)
+        fmt::Debug::fmt(&self.0, f)
     }
 }

@@ -21,7 +21,29 @@ pub(crate) struct Files(pub(crate) Option<Arc<dyn CommandRunner>>);
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
+    if is_replaying() {
+        tokio::task::yield_now().await;
+        return work();
+    }
     tokio::task::spawn_blocking(work).await?
+}
+
+#[cfg(feature = "testing")]
+thread_local! {
+    /// Set by [`replay`](crate::testing::replay), under which nothing may depend on threads or real time.
+    pub(crate) static IS_REPLAYING: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
+}
+
+pub(crate) fn is_replaying() -> bool {
+    #[cfg(feature = "testing")]
+    return IS_REPLAYING.get();
+    #[cfg(not(feature = "testing"))]
+    false
+}
+
+/// Whether an error only says that there is no such file.
+pub(crate) fn is_missing(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
 }
 
 pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
@@ -79,9 +101,7 @@ impl Files {
             Ok(chunk)
         });
         match chunk.await {
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-                Ok(None)
-            }
+            Err(error) if is_missing(&error) => Ok(None),
             chunk => chunk.map(Some).map_err(|error| Error::io(action(), &error)),
         }
     }

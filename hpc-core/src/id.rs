@@ -1,12 +1,21 @@
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{
+    cmp::Ordering,
+    fmt,
+    hash::{Hash, Hasher},
+    str::FromStr,
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, origin::Origin};
 
 /// A scheduler's name for a job (`41`), an array task (`41_3`), or either on a named cluster (`41;west`).
 ///
 /// An array's id stands for all its tasks. Schedulers reuse ids, so do not store one alone.
+///
+/// The id of a [`Job`](crate::Job) also remembers which submission it came from, until it is written as text. A
+/// client that is given one never takes another cluster's job, or a later one, for it. That plays no part in `==`.
 ///
 /// ```
 /// use hpc_core::JobId;
@@ -16,18 +25,19 @@ use crate::{Error, ErrorKind, Result};
 /// assert!(task.whole().covers(&task));
 /// # Ok::<(), hpc_core::Error>(())
 /// ```
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct JobId {
     cluster: Option<Arc<str>>,
     number: u64,
     index: Option<u32>,
+    origin: Option<Arc<Origin>>,
 }
 
 impl JobId {
     /// The job with this number.
     pub const fn new(number: u64) -> Self {
-        Self { cluster: None, number, index: None }
+        Self { cluster: None, number, index: None, origin: None }
     }
 
     /// One task of this array.
@@ -65,6 +75,44 @@ impl JobId {
         self.number == other.number
             && self.cluster == other.cluster
             && (self.index.is_none() || self.index == other.index)
+    }
+
+    pub(crate) fn origin(&self) -> Option<&Arc<Origin>> {
+        self.origin.as_ref()
+    }
+
+    pub(crate) fn with_origin(self, origin: &Arc<Origin>) -> Self {
+        Self { origin: Some(origin.clone()), ..self }
+    }
+
+    fn parts(&self) -> (Option<&str>, u64, Option<u32>) {
+        (self.cluster(), self.number, self.index)
+    }
+}
+
+impl PartialEq for JobId {
+    fn eq(&self, other: &Self) -> bool {
+        self.parts() == other.parts()
+    }
+}
+
+impl Eq for JobId {}
+
+impl PartialOrd for JobId {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for JobId {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.parts().cmp(&other.parts())
+    }
+}
+
+impl Hash for JobId {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.parts().hash(state);
     }
 }
 
@@ -110,7 +158,7 @@ fn parse(text: &str) -> Option<JobId> {
     } else {
         (job, None)
     };
-    Some(JobId { cluster, number: number.parse().ok().filter(|number| *number > 0)?, index })
+    Some(JobId { cluster, number: number.parse().ok().filter(|number| *number > 0)?, index, origin: None })
 }
 
 impl TryFrom<String> for JobId {

@@ -15,6 +15,7 @@
 
 pub mod batch;
 mod client;
+mod clock;
 pub mod diagnosis;
 mod error;
 mod files;
@@ -26,6 +27,7 @@ mod inprocess;
 mod inventory;
 mod local;
 mod log_path;
+mod origin;
 pub mod profile;
 mod record;
 pub mod runner;
@@ -43,7 +45,7 @@ pub mod text;
 pub mod units;
 
 pub use async_trait::async_trait;
-pub use client::{Client, Event, Events, Job, JobRef, Log, LogFollower};
+pub use client::{Client, Event, Events, Job, JobRef, Log, LogFollower, Submissions};
 pub use error::{Error, ErrorKind, Result};
 pub use gpu::{
     Card, ComputeCapability, GpuFacts, GpuMode, GpuOption, GpuPlan, GpuRequest, GpuScope, GpuUnit, GpuVendor,
@@ -60,8 +62,8 @@ pub use scheduler::{
 };
 pub use signal::Signal;
 pub use spec::{
-    Array, Condition, Dependency, EnvValue, Family, HostMemory, JobSpec, Launcher, Layout, Native, Program,
-    ScriptFile, Warning,
+    Array, Condition, ContentKeys, Dependency, EnvValue, Family, HostMemory, JobSpec, Launcher, Layout,
+    Native, Program, ScriptFile, Warning,
 };
 pub use submission::{Presence, Submission};
 pub use tag::Tag;

@@ -48,6 +48,10 @@ impl JobState {
         !matches!(self, Self::Pending | Self::Held | Self::Running | Self::Suspended | Self::Unknown)
     }
 
+    pub(crate) fn is_waiting(self) -> bool {
+        matches!(self, Self::Pending | Self::Held)
+    }
+
     /// The name in JSON and in tables, such as `out_of_memory`.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -236,10 +240,13 @@ impl JobRecord {
     }
 
     /// Slurm lists a submission that it refused as infeasible, although that never became a job.
+    /// Accounting drops the reason, and has such a one end as it is submitted.
     pub(crate) fn was_refused(&self) -> bool {
+        let lifetime = self.submitted.zip(self.ended).and_then(|(start, end)| end.duration_since(start).ok());
+        let ended_at_once = lifetime.is_some_and(|time| time <= Duration::from_secs(1));
         self.state == JobState::Failed
             && self.nodes.is_empty()
-            && self.reason.as_deref() == Some("BadConstraints")
+            && (self.reason.as_deref() == Some("BadConstraints") || ended_at_once)
     }
 
     /// Fills in what this record lacks from another of the same job.

@@ -111,7 +111,7 @@ impl Capabilities {
 }
 
 /// Where a cluster's controller is. A backend fills in what it can read, and guesses nothing.
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct ClusterAddress {
     /// The name of the primary controller's host, the same however the cluster is reached.

@@ -59,6 +59,8 @@ impl Tag {
     }
 }
 
+pub(crate) const LABEL_HINT: &str = "use up to 64 letters, digits and _.-";
+
 /// The parts of a tag become parts of paths, and come back from other people's jobs.
 pub(crate) fn is_label(text: &str) -> bool {
     (1..=64).contains(&text.len())

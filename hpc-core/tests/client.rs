@@ -216,3 +216,23 @@ async fn an_array_is_not_listed_as_one_of_its_own_tasks() {
     let client = Client::new(mock);
     assert_eq!(client.status([array]).await.remove(0).unwrap(), [task]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_that_accounting_lists_is_not_taken_for_the_job() {
+    let mut mock = MockScheduler::cluster();
+    let (tags, sent) = std::sync::mpsc::channel();
+    mock.expect_submit().once().returning(move |submission| {
+        tags.send(submission.comment().unwrap().to_owned()).unwrap();
+        Err(hpc_core::Error::new(ErrorKind::Timeout, "no reply").with_may_have_applied(true))
+    });
+    mock.expect_jobs().returning(|_| Ok(Listing::default()));
+    let mut refusal = JobRecord::new(JobId::new(1), JobState::Failed);
+    (refusal.submitted, refusal.ended) = (Some(std::time::UNIX_EPOCH), Some(std::time::UNIX_EPOCH));
+    mock.expect_history().returning(move |_| {
+        refusal.comment = refusal.comment.take().or_else(|| sent.try_recv().ok());
+        Ok(Listing::new([refusal.clone()]))
+    });
+    mock.expect_submit().once().returning(|_| Ok(hpc_core::Accepted::new(JobId::new(2))));
+    let client = Client::with_profile(mock, "keeps_state = false".parse().unwrap());
+    assert_eq!(client.submit(JobSpec::new("work")).await.unwrap().id(), &JobId::new(2));
+}

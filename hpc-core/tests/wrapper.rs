@@ -98,7 +98,7 @@ impl Site {
 
     /// The file in which a job would say that it holds the fence of the first submission.
     fn first_fence(&self) -> PathBuf {
-        fs::read_dir(self.path("runs")).unwrap().next().unwrap().unwrap().path().join("1.0.fence")
+        fs::read_dir(self.path("runs")).unwrap().next().unwrap().unwrap().path().join("1.fence")
     }
 }
 

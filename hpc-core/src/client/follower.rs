@@ -7,7 +7,7 @@ use std::{
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Job, Log, logs::is_device, site::Site};
+use super::{Job, Log, cluster::Site, logs::is_device};
 use crate::{Error, ErrorKind, JobRecord, JobState, Result, StartFailure};
 
 const CHUNK_BYTES: u64 = 8 << 20;
@@ -77,7 +77,7 @@ fn has_run(record: &JobRecord) -> bool {
 
 impl LogFollower {
     pub(super) async fn new(job: Job, log: Log) -> Result<Self> {
-        let streams = job.streams().await?;
+        let streams = job.streams()?;
         let by_the_spec = streams.as_ref().is_some_and(|streams| streams.are_appended_to);
         let streams = streams.filter(|streams| !streams.are_native);
         Ok(Self {
@@ -107,7 +107,7 @@ impl LogFollower {
 
     async fn follow(&mut self, waits: bool) -> Result<Option<Vec<u8>>> {
         let client = self.job.client.clone();
-        let site = client.site().await?;
+        let site = client.0.cluster.site().await?;
         let (shortest, longest) = if site.files.is_remote() { (500, 3000) } else { (20, 500) };
         loop {
             // Taken before the read, so that the last read comes after the last write.
@@ -138,10 +138,9 @@ impl LogFollower {
     /// A shared file system can be slow to show a file. The error comes once the grace is over.
     fn allow_for_a_late_file(&mut self, site: &Site, record: &JobRecord) -> Result<()> {
         let Some(path) = &self.path else { return Err(self.job.has_no_log_path()) };
-        let is_in_this_process = site.capabilities.changes.is_some();
         let since_end = record.ended.and_then(|time| time.elapsed().ok()).unwrap_or_default();
         let waited = self.missing_since.get_or_insert_with(Instant::now).elapsed().max(since_end);
-        if !is_in_this_process && waited < self.job.client.profile().limits.grace {
+        if !site.is_in_process() && waited < self.job.client.profile().limits.grace {
             return Ok(());
         }
         Err(Error::new(ErrorKind::NotFound, "there is no such file here")
@@ -171,7 +170,7 @@ impl LogFollower {
             return Ok(Read::Nothing);
         };
         // A new attempt that emptied the log may write the very same text again.
-        if let Some(start) = &self.job.watches[0].status().start
+        if let Some(start) = self.job.first().start_receipt()
             && start.attempt > cursor.attempt
         {
             if start.logs_were_empty[self.log.index()] && Some(cursor.modified) < start.started {
@@ -210,7 +209,7 @@ impl LogFollower {
         let has_started = self.has_surely_started();
         let Some(chunk) = site.files.read(&path, Some(0), 0).await? else { return Ok(Some(Read::NoFile)) };
         if !has_started && !self.may_be_own(chunk.modified) {
-            let submitted = self.job.watches[0].origin.submitted;
+            let submitted = self.job.first().origin.submitted;
             if submitted.is_none_or(|time| chunk.modified + Duration::from_secs(1) > time)
                 && self.asked_about.replace(chunk.modified) != Some(chunk.modified)
                 && self.ask_the_scheduler().await?
@@ -226,7 +225,7 @@ impl LogFollower {
         }
         let mut offset = 0;
         if let (true, Position::NotStarted { size }) = (self.is_appended_to, &self.position) {
-            let found = site.found_logs(&self.job.id, self.job.watches[0].origin.tag.as_ref()).await;
+            let found = self.job.found_logs().await;
             offset = found.map_or(*size, |found| found.offsets[self.log.index()]);
         }
         self.position = Position::Reading(Cursor::at(if offset <= chunk.size { offset } else { 0 }));
@@ -271,12 +270,12 @@ impl LogFollower {
 
     fn has_surely_started(&self) -> bool {
         let record = self.job.record();
-        self.job.watches[0].status().start.is_some() || record.attempt > 0 || has_run(&record)
+        self.job.first().start_receipt().is_some() || record.attempt > 0 || has_run(&record)
     }
 
     /// Whether a file that was last written at this time can only be this job's.
     fn may_be_own(&self, modified: SystemTime) -> bool {
-        let (record, origin) = (self.job.record(), &self.job.watches[0].origin);
+        let (record, origin) = (self.job.record(), &self.job.first().origin);
         let has_own_name = self.is_named_by_id.unwrap_or_else(|| {
             let name = self.path.as_deref().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
             name.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.parse() == Ok(record.id.number()))

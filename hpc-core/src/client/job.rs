@@ -1,18 +1,16 @@
 use std::{
     fmt,
     hash::{Hash, Hasher},
-    pin::pin,
     sync::Arc,
-    time::SystemTime,
 };
 
-use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
-use super::{Client, Events, calls::briefly, only, poll::Depth, watch::Watch};
-use crate::{
-    Action, Array, JobId, JobQuery, JobRecord, JobState, Outcome, Result, Signal, Streams, Tag,
-    format::Format,
+use super::{
+    Client, Events, JobRef, find, only,
+    track::{Task, Tracked},
 };
+use crate::{Action, Error, JobId, JobQuery, JobRecord, JobState, Outcome, Result, Signal, Tag};
 
 /// A job, an array or one task. Clones are cheap, and dropping one does nothing to the job.
 ///
@@ -21,104 +19,77 @@ use crate::{
 #[derive(Clone)]
 pub struct Job {
     pub(super) client: Client,
-    pub(super) id: JobId,
-    /// Never empty.
-    pub(super) watches: Arc<[Arc<Watch>]>,
-}
-
-/// A job's identity in a form that can be stored, for [`Client::attach`].
-///
-/// It holds the cluster, the tag and the time of submission, so it never matches a later job with the same id.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct JobRef {
-    format: Format,
-    pub(super) cluster: String,
-    pub(super) id: JobId,
-    pub(super) array: Option<Array>,
-    pub(super) tag: Option<Tag>,
-    pub(super) submitted: Option<SystemTime>,
-    pub(super) streams: Option<Arc<Streams>>,
-}
-
-impl JobRef {
-    /// The job's id.
-    pub fn id(&self) -> &JobId {
-        &self.id
-    }
-
-    /// The cluster's name.
-    pub fn cluster(&self) -> &str {
-        &self.cluster
-    }
+    pub(super) tracked: Tracked,
 }
 
 impl Job {
-    pub(super) fn new(client: &Client, id: JobId, watches: impl Into<Arc<[Arc<Watch>]>>) -> Self {
-        Self { client: client.clone(), id, watches: watches.into() }
+    pub(super) fn new(client: &Client, tracked: Tracked) -> Self {
+        Self { client: client.clone(), tracked }
+    }
+
+    /// The job itself, or an array's first task.
+    pub(super) fn first(&self) -> &Task {
+        &self.tracked.tasks[0]
     }
 
     /// The scheduler's id.
     pub fn id(&self) -> &JobId {
-        &self.id
+        &self.tracked.id
+    }
+
+    /// The key that it was submitted with.
+    pub fn key(&self) -> Option<&str> {
+        let key = self.first().key.as_deref();
+        // The tasks of a packed array each have their own.
+        key.filter(|_| self.tracked.tasks.last().is_some_and(|last| last.key.as_deref() == key))
+    }
+
+    /// The mark on its submission, which also has its [label](Tag::label). A job that was submitted some other way has none.
+    pub fn tag(&self) -> Option<&Tag> {
+        self.first().origin.tag.as_ref()
     }
 
     /// Whether this is a whole array.
     pub fn is_array(&self) -> bool {
-        self.id != self.watches[0].id
+        *self.id() != self.first().id
     }
 
     /// A handle for each task of an array. For any other job, the job itself.
     pub fn tasks(&self) -> Vec<Self> {
-        self.watches.iter().map(|watch| Self::new(&self.client, watch.id.clone(), [watch.clone()])).collect()
+        self.tracked.tasks.iter().map(|task| Self::new(&self.client, Tracked::of(task.clone()))).collect()
     }
 
     /// Choices that were made for the caller, and what the site said as it took the job.
     pub fn notes(&self) -> &[String] {
-        &self.watches[0].origin.notes
+        &self.first().origin.notes
     }
 
     /// What finds this job again, from any process.
     pub fn reference(&self) -> JobRef {
-        let first = &self.watches[0];
-        JobRef {
-            format: Format,
-            cluster: first.origin.cluster.to_string(),
-            id: self.id.clone(),
-            array: self
-                .is_array()
-                .then(|| Array::of(self.watches.iter().filter_map(|watch| watch.id.index()))),
-            tag: first.origin.tag.clone(),
-            submitted: first
-                .status()
-                .record
-                .as_ref()
-                .and_then(|record| record.submitted)
-                .or(first.origin.submitted),
-            streams: first.streams.clone(),
-        }
+        JobRef::of(&self.tracked)
     }
 
-    /// The task that speaks for an array: a running one, else a waiting one, else one that went wrong.
-    fn speaker(&self) -> &Watch {
-        let rank = |watch: &&Arc<Watch>| match watch.state() {
+    /// The task whose state is the array's: a running one, else a waiting one, else one that went wrong.
+    fn representative(&self) -> &Task {
+        let rank = |task: &&Arc<Task>| match task.state() {
             JobState::Running => 0,
             state if !state.is_final() => 1,
             JobState::Completed => 3,
             _ => 2,
         };
-        self.watches.iter().min_by_key(rank).unwrap_or(&self.watches[0])
+        self.tracked.tasks.iter().min_by_key(rank).unwrap_or(&self.tracked.tasks[0])
     }
 
     /// The last known state. This asks nothing of the scheduler.
     pub fn state(&self) -> JobState {
-        self.speaker().state()
+        self.representative().state()
     }
 
     /// The last known record. This asks nothing of the scheduler.
     pub fn record(&self) -> Arc<JobRecord> {
-        let mut record = self.speaker().record();
+        let mut record = self.representative().record();
         if self.is_array() {
-            Arc::make_mut(&mut record).id = self.id.clone();
+            Arc::make_mut(&mut record).id = self.id().clone();
         }
         record
     }
@@ -130,43 +101,54 @@ impl Job {
 
     /// Asks the scheduler now. A job that has ended gets its CPU time and peak memory from history.
     pub async fn status(&self) -> Result<JobRecord> {
-        let client = &self.client;
-        let open: Vec<_> = self.watches.iter().filter(|watch| !watch.state().is_final()).cloned().collect();
-        let site = client.site().await?;
-        briefly(|| client.poll(site, &open, Depth::Full))
-            .await
-            .map_err(|error| error.during(format!("look up job {}", self.id)))?;
+        let parts = &self.client.0;
+        let refreshed = parts.tracker.refresh(&self.tracked.tasks).await;
+        refreshed.map_err(|error| error.during(format!("look up job {}", self.id())))?;
         let record = Arc::unwrap_or_clone(self.record());
         if !record.state.is_final() || record.cpu_time.is_some() || self.is_array() {
             return Ok(record);
         }
         let history =
-            client.0.calls.history(&JobQuery::ids([&self.id])).await.ok().flatten().unwrap_or_default();
-        let accounted = history.records.iter().rfind(|other| self.watches[0].is(other, false));
-        Ok(accounted.into_iter().fold(record, JobRecord::or))
+            parts.cluster.history(&JobQuery::ids([self.id()])).await.ok().flatten().unwrap_or_default();
+        let subject = self.first().subject(Instant::now());
+        Ok(match history.records.iter().rfind(|other| subject.may_have(other)) {
+            Some(accounted) => record.or(accounted),
+            None => record,
+        })
+    }
+
+    /// A record of each attempt, oldest first, with its times and nodes. The state of an earlier one is why it ended:
+    /// preempted, a node failure, or cancelled if someone requeued it.
+    ///
+    /// With no accounting, the earlier attempts are those that this client saw, and their state is unknown.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid`](crate::ErrorKind::Invalid) for a whole array, whose [tasks](Self::tasks) each have their own; or
+    /// the scheduler's, if it cannot be asked.
+    pub async fn attempts(&self) -> Result<Vec<JobRecord>> {
+        let parts = &self.client.0;
+        let attempts = async {
+            if self.is_array() {
+                return Err(Error::new(crate::ErrorKind::Invalid, "it is an array")
+                    .with_hint("name one of its tasks"));
+            }
+            parts.tracker.refresh(&self.tracked.tasks).await?;
+            find::attempts(&parts.cluster, self.first()).await
+        };
+        attempts.await.map_err(|error| error.during(format!("list the attempts of job {}", self.id())))
     }
 
     /// Waits until it has ended, through any outage. A job that failed is `Ok` too.
     ///
-    /// The error is for polls that go on failing for a cause that will not pass, such as an expired token.
+    /// The error is for polls that go on failing for a cause that will not pass, such as an expired token
+    /// or replies that cannot be read, and for a client that is shut down.
     /// The job is then still there, and can be waited for again. Dropping the future does nothing to it.
     pub async fn wait(&self) -> Result<Outcome> {
-        let mut failures = self.client.0.poller.failure.subscribe();
         loop {
-            for watch in self.watches.iter() {
-                loop {
-                    let changed = pin!(watch.changed.notified());
-                    if watch.state().is_final() {
-                        break;
-                    }
-                    self.client.ensure_polling();
-                    tokio::select! {
-                        () = changed => {}
-                        _ = failures.changed() => if let Some(error) = failures.borrow().clone() {
-                            return Err(error.during(format!("wait for job {}", self.id)));
-                        }
-                    }
-                }
+            for task in self.tracked.tasks.iter() {
+                let waited = self.client.0.tracker.wait(task).await;
+                waited.map_err(|error| error.during(format!("wait for job {}", self.id())))?;
             }
             // A task may have been requeued while a later one was waited for.
             if let Some(outcome) = self.outcome() {
@@ -177,11 +159,11 @@ impl Job {
 
     /// Its present state and then each change, task by task. The stream ends when the job has.
     pub fn events(&self) -> Events {
-        self.client.events_of(self.watches.clone())
+        self.client.0.tracker.events_of(self.tracked.tasks.clone())
     }
 
     async fn control(&self, action: Action) -> Result<()> {
-        only(self.client.control_jobs(action, [self]).await)
+        only(self.client.0.tracker.control(action, &[&self.tracked]).await)
     }
 
     /// Ends it. Cancelling a job that has ended does nothing, and is no error.
@@ -215,14 +197,14 @@ impl Job {
 
 impl From<&Job> for JobId {
     fn from(job: &Job) -> Self {
-        job.id.clone()
+        job.id().clone()
     }
 }
 
 /// Handles are equal when they are for the same job.
 impl PartialEq for Job {
     fn eq(&self, other: &Self) -> bool {
-        self.id == other.id && self.watches[0].origin.tag == other.watches[0].origin.tag
+        self.id() == other.id() && self.tag() == other.tag()
     }
 }
 
@@ -230,12 +212,12 @@ impl Eq for Job {}
 
 impl Hash for Job {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.id.hash(state);
+        self.id().hash(state);
     }
 }
 
 impl fmt::Debug for Job {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Job").field("id", &self.id).field("state", &self.state()).finish()
+        f.debug_struct("Job").field("id", self.id()).field("state", &self.state()).finish()
     }
 }

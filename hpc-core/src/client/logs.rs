@@ -5,8 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use super::{Job, LogFollower};
-use crate::{Error, ErrorKind, LogPath, Result, Streams};
+use tokio::time::Instant;
+
+use super::{Job, LogFollower, fate};
+use crate::{Error, ErrorKind, LogPath, Result, Streams, state::record::FoundLogs};
 
 /// One of a job's output streams. Unless the spec parts them, both are the same file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,35 +56,29 @@ impl Job {
     pub(super) fn has_no_log_path(&self) -> Error {
         Error::new(ErrorKind::NotFound, "the scheduler does not say where it is")
             .with_hint("if the job has not started, ask again then; a job's reference keeps the path")
-            .during(format!("find the log of job {}", self.id))
+            .during(format!("find the log of job {}", self.id()))
     }
 
     /// Where the job's spec sent its streams, if it was submitted through this state folder.
-    pub(super) async fn streams(&self) -> Result<Option<Arc<Streams>>> {
+    pub(super) fn streams(&self) -> Result<Option<Arc<Streams>>> {
         if self.is_array() {
             let error = Error::new(ErrorKind::Invalid, "it is an array").with_hint("name one of its tasks");
-            return Err(error.during(format!("find the log of job {}", self.id)));
+            return Err(error.during(format!("find the log of job {}", self.id())));
         }
-        let watch = &self.watches[0];
-        match &watch.streams {
-            Some(streams) => Ok(Some(streams.clone())),
-            None => Ok(self
-                .client
-                .site()
-                .await?
-                .journal
-                .streams(&self.id, watch.origin.tag.clone())
-                .await
-                .map(Arc::new)),
-        }
+        Ok(self.first().streams.clone())
+    }
+
+    /// What the node has said of the logs.
+    pub(super) async fn found_logs(&self) -> Option<FoundLogs> {
+        fate::found_logs(&self.client.0.cluster, &self.first().subject(Instant::now())).await
     }
 
     /// The path by the spec, else by the node, else by the scheduler's last record. It asks the scheduler nothing.
     pub(super) async fn known_log_path(&self, log: Log) -> Result<Option<PathBuf>> {
-        if let Some(streams) = self.streams().await?.filter(|streams| !streams.are_native) {
-            return Ok(Some(log.path_in(&streams).for_job(&self.id)));
+        if let Some(streams) = self.streams()?.filter(|streams| !streams.are_native) {
+            return Ok(Some(log.path_in(&streams).for_job(self.id())));
         }
-        let found = self.client.site().await?.found_logs(&self.id, self.watches[0].origin.tag.as_ref()).await;
+        let found = self.found_logs().await;
         if let Some(path) = found.and_then(|found| found.paths[log.index()].clone()) {
             return Ok(Some(path));
         }
@@ -104,7 +100,7 @@ impl Job {
             if bytes.len() > MAX_WHOLE_BYTES {
                 let error = Error::new(ErrorKind::Invalid, "it is over 1 GiB")
                     .with_hint("use `follow_logs` or `log_tail`");
-                return Err(error.during(format!("read the log of job {}", self.id)));
+                return Err(error.during(format!("read the log of job {}", self.id())));
             }
         }
         Ok(String::from_utf8_lossy(&bytes).into_owned())
@@ -116,7 +112,7 @@ impl Job {
         if is_device(&path) {
             return Ok(Some(String::new()));
         }
-        let chunk = self.client.site().await?.files.read(&path, None, bytes.into()).await?;
+        let chunk = self.client.0.cluster.site().await?.files.read(&path, None, bytes.into()).await?;
         Ok(chunk.map(|chunk| String::from_utf8_lossy(&chunk.bytes).into_owned()))
     }
 
@@ -144,6 +140,6 @@ impl Job {
     pub async fn remove_logs(&self) -> Result<()> {
         let mut paths = vec![self.log_path(Log::Stdout).await?, self.log_path(Log::Stderr).await?];
         paths.retain(|path| !is_device(path));
-        self.client.site().await?.files.remove(paths).await
+        self.client.0.cluster.site().await?.files.remove(paths).await
     }
 }

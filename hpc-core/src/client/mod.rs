@@ -1,36 +1,47 @@
-//! Everything that is written once for all backends: polling, retries, packing and duplicate-safe submission.
+//! Everything that is written once for all backends. docs/architecture.md follows a submission and a poll through it.
+//!
+//! Calls go one way: from [`Client`] to the [submitter](submit), to the [tracker](track), to [fate], to the
+//! [cluster] and its store.
 
-mod budget;
-mod calls;
-mod control;
-mod dependencies;
-mod events;
-mod evidence;
+mod background;
+mod cluster;
+mod fate;
+mod find;
 mod follower;
 mod job;
 mod logs;
-mod lookup;
-mod pack;
-mod poll;
-mod poller;
-mod prepare;
-mod preview;
-mod room;
-mod send;
-mod site;
+mod reference;
+mod submissions;
 mod submit;
-mod throttle;
-mod twins;
-mod watch;
+mod track;
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
-pub use events::{Event, Events};
-pub use follower::LogFollower;
-pub use job::{Job, JobRef};
-pub use logs::Log;
+use futures_util::{Stream, StreamExt, stream};
 
-use crate::{Error, ErrorKind, JobSpec, Node, Profile, Queue, Result, Scheduler, state::receipt::RUN_DIGITS};
+use self::{
+    background::Background,
+    cluster::{Cluster, retry::briefly},
+    submit::{Splitter, Submitter},
+    track::{Tracked, Tracker},
+};
+pub use self::{
+    follower::LogFollower,
+    job::Job,
+    logs::Log,
+    reference::JobRef,
+    submissions::Submissions,
+    track::{Event, Events},
+};
+use crate::{
+    Action, Capabilities, Error, ErrorKind, Inventory, JobId, JobRecord, JobSpec, Node, Preview, Profile,
+    Queue, Result, Scheduler, Tag,
+    diagnosis::{self, Finding},
+};
 
 /// Submits and follows jobs on one [`Scheduler`]. Clones share one poller.
 ///
@@ -49,20 +60,13 @@ use crate::{Error, ErrorKind, JobSpec, Node, Profile, Queue, Result, Scheduler, 
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Client(Arc<Inner>);
+pub struct Client(Arc<Parts>);
 
-struct Inner {
-    calls: calls::Calls,
-    profile: Profile,
-    /// Stands for this client in tags, and names the folder of its receipts.
-    run: String,
-    site: tokio::sync::OnceCell<site::Site>,
-    knowledge: prepare::Knowledge,
-    watched: watch::Registry,
-    poller: poller::Poller,
-    subscribers: events::Subscribers,
-    sending: send::Sending,
-    throttle: throttle::Throttle,
+struct Parts {
+    cluster: Arc<Cluster>,
+    tracker: Arc<Tracker>,
+    submitter: Arc<Submitter>,
+    background: Background,
 }
 
 impl Client {
@@ -78,33 +82,25 @@ impl Client {
 
     /// A client for a scheduler that is chosen at run time.
     pub fn shared(scheduler: Arc<dyn Scheduler>, profile: Profile) -> Self {
-        Self(Arc::new(Inner {
-            calls: calls::Calls(scheduler),
-            run: uuid::Uuid::new_v4().simple().to_string()[..RUN_DIGITS].to_owned(),
-            site: tokio::sync::OnceCell::new(),
-            knowledge: prepare::Knowledge::default(),
-            watched: watch::Registry::default(),
-            poller: poller::Poller::default(),
-            subscribers: events::Subscribers::default(),
-            sending: send::Sending::default(),
-            throttle: throttle::Throttle::new(&profile.limits),
-            profile,
-        }))
+        let (cluster, background) = (Arc::new(Cluster::new(scheduler, profile)), Background::default());
+        let tracker = Arc::new(Tracker::new(cluster.clone(), background.clone()));
+        let submitter = Arc::new(Submitter::new(cluster.clone(), tracker.clone(), background.clone()));
+        Self(Arc::new(Parts { cluster, tracker, submitter, background }))
     }
 
     /// The backend, for single attempts with nothing added.
     pub fn scheduler(&self) -> &dyn Scheduler {
-        &*self.0.calls.0
+        self.0.cluster.scheduler()
     }
 
     /// The settings in use.
     pub fn profile(&self) -> &Profile {
-        &self.0.profile
+        self.0.cluster.profile()
     }
 
-    /// The label on this client's jobs: the profile's, or `job`.
+    /// The label on jobs whose specs have none: the profile's, or `job`.
     pub fn label(&self) -> &str {
-        self.0.profile.label.as_deref().unwrap_or("job")
+        self.profile().label_or_default()
     }
 
     /// Queues one job or array, once, whatever happens to the connection meanwhile.
@@ -112,7 +108,7 @@ impl Client {
     /// It waits while the site's quota is full. If the future is dropped, nothing more is sent, and a job
     /// that is already on its way can be found by [`labelled`](Self::labelled) or by its key.
     pub async fn submit(&self, spec: JobSpec) -> Result<Job> {
-        only(self.submit_each([spec], false).await)
+        only(self.submit_all([spec]).await)
     }
 
     /// Queues many jobs, and gives a result for each, in order.
@@ -120,17 +116,339 @@ impl Client {
     /// Specs that differ only in arguments, variables, log paths and keys are packed into arrays. Each still
     /// has its own handle, logs and outcome. Dropping the future is as for [`submit`](Self::submit).
     pub async fn submit_all(&self, specs: impl IntoIterator<Item = JobSpec>) -> Vec<Result<Job>> {
-        self.submit_each(specs, true).await
+        let mut splitter = Splitter::default();
+        let items: Vec<_> = specs.into_iter().map(|spec| splitter.split(spec)).collect();
+        let count = items.len();
+        Submissions::new(self.clone(), self.0.submitter.start(stream::iter(items))).in_order(count).await
+    }
+
+    /// Queues specs as a stream gives them, and yields each job as it is accepted, with the spec's place in the stream.
+    ///
+    /// The specs that are ready together are packed as by [`submit_all`](Self::submit_all). While one queue is full,
+    /// those for others go on. The work goes on whether or not the results are read, until they are dropped.
+    ///
+    /// ```
+    /// use futures_util::stream;
+    /// use hpc_core::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+    /// let client = Client::new(Local::new());
+    /// let specs = (0..3).map(|code| JobSpec::shell(format!("exit {code}")).stdout("/dev/null"));
+    /// let mut accepted = client.submit_stream(stream::iter(specs));
+    /// while let Some((place, job)) = accepted.next().await {
+    ///     assert_eq!(job?.wait().await?.exit_code(), Some(place as i32));
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn submit_stream(&self, specs: impl Stream<Item = JobSpec> + Send + 'static) -> Submissions {
+        let mut splitter = Splitter::default();
+        Submissions::new(self.clone(), self.0.submitter.start(specs.map(move |spec| splitter.split(spec))))
+    }
+
+    /// What [`submit`](Self::submit) would send. Nothing is queued or written.
+    pub async fn preview(&self, spec: JobSpec) -> Result<Preview> {
+        only(self.preview_all([spec]).await?.into_iter().map(Ok).collect())
+    }
+
+    /// What [`submit_all`](Self::submit_all) would send, a preview for each job or packed array.
+    pub async fn preview_all(&self, specs: impl IntoIterator<Item = JobSpec>) -> Result<Vec<Preview>> {
+        self.0.submitter.preview(specs).await
+    }
+
+    /// The job that a key stands for, if any. Nothing is queued.
+    ///
+    /// ```
+    /// use hpc_core::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+    /// let client = Client::new(Local::new());
+    /// let job = client.submit(JobSpec::new("true").stdout("/dev/null").key("step-1")).await?;
+    /// assert_eq!(client.job_for_key("step-1").await?, Some(job));
+    /// assert!(client.forget_key("step-1").await?);
+    /// assert_eq!(client.job_for_key("step-1").await?, None);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the keys cannot be read, or the key's submission got no reply and there is no telling what became of it.
+    pub async fn job_for_key(&self, key: &str) -> Result<Option<Job>> {
+        only(self.jobs_for_keys([key]).await)
+    }
+
+    /// [`job_for_key`](Self::job_for_key) for many keys, in one batch.
+    pub async fn jobs_for_keys<K: AsRef<str>>(
+        &self,
+        keys: impl IntoIterator<Item = K>,
+    ) -> Vec<Result<Option<Job>>> {
+        let keys: Vec<Arc<str>> = keys.into_iter().map(|key| key.as_ref().into()).collect();
+        let found = self
+            .0
+            .submitter
+            .jobs_for_keys(keys.clone())
+            .await
+            .unwrap_or_else(|error| vec![Err(error); keys.len()]);
+        let job = |(found, key): (Result<Option<Tracked>>, Arc<str>)| match found {
+            Ok(job) => Ok(job.map(|job| self.published(job))),
+            Err(error) => Err(error.during(format!("look up key {key:?}"))),
+        };
+        found.into_iter().zip(keys).map(job).collect()
+    }
+
+    /// Frees a key, so that it gives a new job the next time, and says whether it was in use. Its job is left alone.
+    ///
+    /// # Errors
+    ///
+    /// If the keys cannot be read or written.
+    pub async fn forget_key(&self, key: &str) -> Result<bool> {
+        let key = [key.into()];
+        let forgotten =
+            async { self.0.cluster.key_store().await?.keys(move |store| store.forget(&key)).await };
+        Ok(forgotten.await.map_err(|error| error.during("forget a key"))? > 0)
+    }
+
+    /// Frees the keys of these specs, all or none, and gives how many were in use.
+    ///
+    /// # Errors
+    ///
+    /// If a spec is not valid, or the keys cannot be read or written.
+    pub async fn forget_keys_of(&self, specs: impl IntoIterator<Item = JobSpec>) -> Result<usize> {
+        self.0.submitter.forget_keys_of(specs).await.map_err(|error| error.during("forget keys"))
+    }
+
+    /// Asks about any jobs by id, ours or not, and gives a result for each, in order. An array's id gives
+    /// a record for each task.
+    ///
+    /// It looks in the live queue, then in history, then in the state folder. A job that has just left the queue, and
+    /// of whose end there is no word yet, is [`Unknown`](crate::JobState::Unknown). Nothing is followed.
+    pub async fn status<I: Into<JobId>>(
+        &self,
+        ids: impl IntoIterator<Item = I>,
+    ) -> Vec<Result<Vec<JobRecord>>> {
+        let ids: Vec<JobId> = ids.into_iter().map(Into::into).collect();
+        let found = self.0.tracker.identify(&ids).await.into_iter();
+        let records = found.map(|tasks| Ok(tasks?.into_iter().map(find::record_of).collect()));
+        records
+            .zip(&ids)
+            .map(|(records, id)| records.map_err(|error: Error| error.during(format!("find job {id}"))))
+            .collect()
+    }
+
+    /// The caller's jobs in the live queue, with those that ended lately, in order of id.
+    pub async fn list(&self) -> Result<Vec<JobRecord>> {
+        find::list(&self.0.cluster).await
+    }
+
+    /// The caller's jobs that had not ended by this time, in order of id: those in history and in the live queue.
+    ///
+    /// # Errors
+    ///
+    /// [`Unsupported`](ErrorKind::Unsupported) where the cluster keeps no history, or the scheduler's.
+    pub async fn history(&self, since: SystemTime) -> Result<Vec<JobRecord>> {
+        find::history(&self.0.cluster, since).await.map_err(|error| error.during("list past jobs"))
+    }
+
+    /// Follows whichever job has this id now, ours or not. To find a job after a restart, use
+    /// [`attach`](Self::attach).
+    pub async fn job(&self, id: impl Into<JobId>) -> Result<Job> {
+        only(self.jobs([id.into()]).await)
+    }
+
+    /// [`job`](Self::job) for many ids, in one batch.
+    pub async fn jobs<I: Into<JobId>>(&self, ids: impl IntoIterator<Item = I>) -> Vec<Result<Job>> {
+        let ids: Vec<JobId> = ids.into_iter().map(Into::into).collect();
+        let found = self.0.tracker.attach_ids(&ids).await;
+        let job = |(job, id): (Result<Tracked>, &JobId)| match job {
+            Ok(job) => Ok(self.published(job)),
+            Err(error) => Err(error.during(format!("find job {id}"))),
+        };
+        found.into_iter().zip(&ids).map(job).collect()
+    }
+
+    /// Follows a job again, from any process, also after it has left the queue.
+    ///
+    /// If another job has its id by now, that one is left alone.
+    ///
+    /// ```
+    /// use hpc_core::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let client = Client::new(Local::new());
+    /// let job = client.submit(JobSpec::new("true").stdout("/dev/null")).await?;
+    /// let stored = serde_json::to_string(&job.reference())?;
+    ///
+    /// let again = client.attach(&serde_json::from_str(&stored)?).await?;
+    /// assert!(again.wait().await?.is_success());
+    /// # Ok(()) }
+    /// ```
+    pub async fn attach(&self, reference: &JobRef) -> Result<Job> {
+        only(self.attach_all([reference]).await)
+    }
+
+    /// [`attach`](Self::attach) for many jobs, in one batch.
+    pub async fn attach_all<'a>(&self, references: impl IntoIterator<Item = &'a JobRef>) -> Vec<Result<Job>> {
+        let references: Vec<&JobRef> = references.into_iter().collect();
+        let found = find::attach(&self.0, &references).await;
+        let job = |(job, reference): (Result<Tracked>, &JobRef)| match job {
+            Ok(job) => Ok(self.published(job)),
+            Err(error) => Err(error.during(format!("attach to job {}", reference.id()))),
+        };
+        found.into_iter().zip(references).map(job).collect()
+    }
+
+    /// The caller's jobs that carry a label, a handle for each job or task: those in the live queue, and
+    /// those that the state folder remembers.
+    pub async fn labelled(&self, label: &str) -> Result<Vec<Job>> {
+        let tasks = find::labelled(&self.0, label).await?;
+        Ok(tasks.into_iter().map(|task| self.published(Tracked::of(task))).collect())
+    }
+
+    /// The job that a submission became, if it became one: in the live queue, in the last week's history,
+    /// or by the state folder. The tag comes from [`Error::tag`].
+    pub async fn find(&self, tag: &Tag) -> Result<Option<Job>> {
+        let found = find::by_tag(&self.0, tag).await.map_err(|error| error.during(format!("find {tag}")))?;
+        Ok(found.map(|job| self.published(job)))
+    }
+
+    /// A handle to a job that the caller has asked for, which the client's events tell of from now on.
+    fn published(&self, job: Tracked) -> Job {
+        self.0.tracker.publish(&job.tasks);
+        Job::new(self, job)
+    }
+
+    /// Changes to every job that this client submits or attaches to, from now on. The stream ends only at a
+    /// [`shutdown`](Self::shutdown).
+    ///
+    /// While it exists, jobs are followed even after their handles are dropped. An event may come before the job's
+    /// handle does, and [`Event::key`] says which job it is about.
+    ///
+    /// ```
+    /// use hpc_core::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+    /// let client = Client::new(Local::new());
+    /// let mut events = client.events();
+    /// client.submit(JobSpec::new("true").stdout("/dev/null").key("step-1")).await?;
+    /// while let Some(event) = events.next().await {
+    ///     if let Event::Ended(outcome) = event {
+    ///         assert_eq!((outcome.key(), outcome.is_success()), (Some("step-1"), true));
+    ///         break;
+    ///     }
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn events(&self) -> Events {
+        self.0.tracker.events()
+    }
+
+    /// Polls all the jobs that this client follows, now, whatever the load budget says.
+    ///
+    /// States are kept up to date in the background, so few programs need this.
+    pub async fn refresh(&self) -> Result<()> {
+        self.0.tracker.poll_now().await.map_err(|error| error.during("poll"))
+    }
+
+    /// Acts on any jobs by id, in one batch, and gives a result for each, in order.
+    ///
+    /// Cancelling a job that has ended is no error. If the future is dropped, some jobs may have been acted on.
+    pub async fn control<I: Into<JobId>>(
+        &self,
+        action: Action,
+        ids: impl IntoIterator<Item = I>,
+    ) -> Vec<Result<()>> {
+        let ids: Vec<JobId> = ids.into_iter().map(Into::into).collect();
+        self.0.tracker.control_ids(action, &ids).await
+    }
+
+    /// Cancels jobs in one batch, and gives a result for each, in order. A job of another cluster is refused.
+    pub async fn cancel_all<'a>(&self, jobs: impl IntoIterator<Item = &'a Job>) -> Vec<Result<()>> {
+        let jobs: Vec<&Job> = jobs.into_iter().collect();
+        if jobs.iter().all(|job| Arc::ptr_eq(&job.client.0, &self.0)) {
+            let own: Vec<&Tracked> = jobs.iter().map(|job| &job.tracked).collect();
+            return self.0.tracker.control(Action::Cancel, &own).await;
+        }
+        self.control(Action::Cancel, jobs).await
+    }
+
+    /// Cancels the caller's jobs that carry a label, whichever process submitted them, and gives their ids.
+    pub async fn cancel_labelled(&self, label: &str) -> Result<Vec<JobId>> {
+        let jobs = find::open_with_label(&self.0, label).await?;
+        let results = self.0.tracker.control(Action::Cancel, &jobs.iter().collect::<Vec<_>>()).await;
+        results.into_iter().zip(jobs).map(|(result, job)| result.map(|()| job.id)).collect()
+    }
+
+    /// Stops this client and its clones, and returns once nothing of theirs runs in the background. No job is cancelled.
+    ///
+    /// Submissions that are on their way are seen through, and the others fail with [`ErrorKind::ShutDown`], as do
+    /// waits. Streams of events end. If a submission was sent again where no fence stops the first, this waits for the
+    /// five minutes in which a duplicate is looked for.
+    ///
+    /// ```
+    /// use hpc_core::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() {
+    /// let client = Client::new(Local::new());
+    /// client.shutdown().await;
+    /// assert_eq!(client.submit(JobSpec::new("true")).await.unwrap_err().kind(), ErrorKind::ShutDown);
+    /// # }
+    /// ```
+    pub async fn shutdown(&self) {
+        self.0.background.shut_down().await;
+        self.0.tracker.close_events();
+    }
+
+    #[cfg(feature = "testing")]
+    pub(crate) fn kill(&self) {
+        self.0.background.kill();
+    }
+
+    /// What the cluster is and what it can do. It is asked once.
+    pub async fn capabilities(&self) -> Result<&Capabilities> {
+        Ok(&self.0.cluster.site().await?.capabilities)
     }
 
     /// The cluster's nodes as they are now, with their GPUs.
     pub async fn nodes(&self) -> Result<Vec<Node>> {
-        calls::briefly(|| self.0.calls.nodes()).await.map_err(|error| error.during("list the nodes"))
+        briefly(|| self.0.cluster.nodes()).await.map_err(|error| error.during("list the nodes"))
     }
 
     /// The cluster's queues.
     pub async fn queues(&self) -> Result<Vec<Queue>> {
-        calls::briefly(|| self.0.calls.queues()).await.map_err(|error| error.during("list the queues"))
+        briefly(|| self.0.cluster.queues()).await.map_err(|error| error.during("list the queues"))
+    }
+
+    /// The cluster's totals as they are now, for [`Submission::resolve`](crate::Submission::resolve).
+    pub async fn inventory(&self) -> Result<Arc<Inventory>> {
+        briefly(|| self.0.cluster.surveyed(Duration::ZERO))
+            .await
+            .map_err(|error| error.during("list the nodes"))
+    }
+
+    /// Checks the scheduler and its GPUs and, given a spec, whether that would get a GPU. Nothing is submitted:
+    /// [`probe`](Self::probe) does that.
+    ///
+    /// ```
+    /// use hpc_core::{diagnosis::NoGpuCause, prelude::*};
+    ///
+    /// # #[tokio::main] async fn main() {
+    /// let client = Client::new(Local::new().pretend_gpus("a100", 1));
+    /// let findings = client.doctor(Some(&JobSpec::new("matlab"))).await;
+    /// assert_eq!(findings.iter().find_map(|finding| finding.cause), Some(NoGpuCause::NotRequested));
+    /// # }
+    /// ```
+    pub async fn doctor(&self, spec: Option<&JobSpec>) -> Vec<Finding> {
+        diagnosis::doctor(self, spec).await
+    }
+
+    /// Runs a short job with a spec's resources, modules and set-up in place of its program, and says whether
+    /// it saw its GPUs. A job that has not ended after `wait` is cancelled.
+    pub async fn probe(&self, spec: &JobSpec, wait: Duration) -> Finding {
+        diagnosis::probe(self, spec, wait).await
+    }
+
+    /// Drafts a site profile from the live cluster, as TOML. What could not be told is left as a comment to fill in.
+    pub async fn draft_profile(&self) -> Result<String> {
+        crate::profile::draft(self).await
     }
 }
 
@@ -144,9 +462,6 @@ fn only<T>(results: Vec<Result<T>>) -> Result<T> {
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client")
-            .field("label", &self.label())
-            .field("run", &self.0.run)
-            .finish_non_exhaustive()
+        f.debug_struct("Client").field("label", &self.label()).finish_non_exhaustive()
     }
 }

@@ -89,120 +89,102 @@ impl fmt::Display for Finding {
     }
 }
 
-impl Client {
-    /// Checks the scheduler and its GPUs and, given a spec, whether that would get a GPU. Nothing is submitted:
-    /// [`probe`](Self::probe) does that.
-    ///
-    /// ```
-    /// use hpc_core::{diagnosis::NoGpuCause, prelude::*};
-    ///
-    /// # #[tokio::main] async fn main() {
-    /// let client = Client::new(Local::new().pretend_gpus("a100", 1));
-    /// let findings = client.doctor(Some(&JobSpec::new("matlab"))).await;
-    /// assert_eq!(findings.iter().find_map(|finding| finding.cause), Some(NoGpuCause::NotRequested));
-    /// # }
-    /// ```
-    pub async fn doctor(&self, spec: Option<&JobSpec>) -> Vec<Finding> {
-        let (capabilities, nodes) = match tokio::try_join!(self.capabilities(), self.nodes()) {
-            Ok(answers) => answers,
-            Err(error) => return vec![Finding::from_error("the scheduler does not answer", &error)],
-        };
-        let answers = Finding::new(Severity::Ok, format!("{} answers", capabilities.family));
-        let version =
-            capabilities.version.as_ref().map(|version| format!(", version {version}")).unwrap_or_default();
-        let mut findings = vec![answers.evidence(format!(
-            "cluster {}{version}, nodes: {}",
-            capabilities.cluster,
-            nodes.len()
-        ))];
-        match self.scheduler().history(&JobQuery::ids([JobId::new(1)])).await {
-            Err(error) if capabilities.family != Family::Local => {
-                let summary = if error.kind() == ErrorKind::Unsupported {
-                    "the cluster keeps no history"
-                } else {
-                    "history cannot be read now"
-                };
-                findings.push(Finding::new(Severity::Note, summary).evidence(error.cause_text()).fix("keep the state folder on a file system that the nodes share, so that receipts give the outcomes"));
-            }
-            _ => {}
-        }
-
-        let inventory = Inventory::new(&nodes, Vec::new(), self.profile());
-        let gpus = offer(&inventory.scope(None));
-        if gpus.is_empty() {
-            let fix = match capabilities.family {
-                Family::Slurm => {
-                    "an administrator must set GresTypes=gpu and each node's Gres in slurm.conf, and list the devices in gres.conf"
-                }
-                Family::Lsf => {
-                    "an administrator must turn on LSF_GPU_AUTOCONFIG, and have the vendor's library on each host"
-                }
-                _ => "`hpc devices` shows what this machine has",
+pub(crate) async fn doctor(client: &Client, spec: Option<&JobSpec>) -> Vec<Finding> {
+    let (capabilities, nodes) = match tokio::try_join!(client.capabilities(), client.nodes()) {
+        Ok(answers) => answers,
+        Err(error) => return vec![Finding::from_error("the scheduler does not answer", &error)],
+    };
+    let answers = Finding::new(Severity::Ok, format!("{} answers", capabilities.family));
+    let version =
+        capabilities.version.as_ref().map(|version| format!(", version {version}")).unwrap_or_default();
+    let mut findings =
+        vec![answers.evidence(format!("cluster {}{version}, nodes: {}", capabilities.cluster, nodes.len()))];
+    match client.scheduler().history(&JobQuery::ids([JobId::new(1)])).await {
+        Err(error) if capabilities.family != Family::Local => {
+            let summary = if error.kind() == ErrorKind::Unsupported {
+                "the cluster keeps no history"
+            } else {
+                "history cannot be read now"
             };
-            let severity = if spec.is_some() { Severity::Problem } else { Severity::Note };
-            let finding =
-                Finding::new(severity, "the scheduler has no GPUs configured").evidence("no node lists one");
-            findings.push(finding.fix(fix).because(NoGpuCause::NoneConfigured));
-            return findings;
+            findings.push(Finding::new(Severity::Note, summary).evidence(error.cause_text()).fix("keep the state folder on a file system that the nodes share, so that receipts give the outcomes"));
         }
-        findings.push(
-            Finding::new(Severity::Ok, "GPUs are configured")
-                .evidence(format!("the most of each card on a node: {gpus}")),
-        );
-        let out: Vec<_> = nodes
-            .iter()
-            .filter(|node| {
-                !node.gpus.is_empty() && matches!(node.state, NodeState::Down | NodeState::Drained)
-            })
-            .collect();
-        if !out.is_empty() {
-            let reasons = out.iter().take(10).map(|node| {
-                format!("{}: {}", node.name, node.reason.as_deref().unwrap_or("no reason given"))
-            });
-            findings.push(
-                Finding::new(Severity::Note, format!("{} GPU nodes take no jobs", out.len()))
-                    .evidence(reasons.collect::<Vec<_>>().join("\n")),
-            );
-        }
-        let unsure =
-            inventory.classes.iter().filter(|class| class.kinds.iter().any(|kind| kind.facts.may_have_more));
-        let unsure =
-            hostlist::expand(&unsure.map(|class| class.hosts.as_str()).collect::<Vec<_>>().join(","))
-                .unwrap_or_default();
-        if !unsure.is_empty() {
-            let finding = Finding::new(
-                Severity::Note,
-                "the memory of some GPUs is not known, so requests count on the least",
-            )
-            .evidence(hostlist::fold(unsure));
-            findings.push(finding.fix("describe them in a site profile; `hpc profile` drafts one"));
-        }
-        if let Some(spec) = spec {
-            findings.push(self.check_request(spec).await);
-        }
-        findings
+        _ => {}
     }
 
-    async fn check_request(&self, spec: &JobSpec) -> Finding {
-        let has_native_gpus = spec.native.iter().any(|option| {
-            option.name.contains("gpu") || option.value.iter().any(|value| value.contains("gpu"))
-        });
-        if spec.gpus.is_none() && !has_native_gpus {
-            let finding = Finding::new(Severity::Problem, "the job asks for no GPU")
-                .evidence("a queue with GPUs does not give a job one by itself");
-            return finding.fix("add `--gpus 1`, or a `GpuRequest`").because(NoGpuCause::NotRequested);
-        }
-        // A script's own directive is sent unchecked, so here it is checked like any other request.
-        let mut spec = spec.clone();
-        spec.gpus.iter_mut().for_each(|gpus| gpus.as_written = None);
-        match self.preview(spec).await {
-            Ok(preview) => Finding::new(Severity::Ok, "the cluster has what the job asks for")
-                .evidence([preview.notes.join("\n"), preview.request].join("\n")),
-            Err(error) if error.field().is_some_and(|field| field.starts_with("gpus")) => {
-                Finding::from_error("the request for GPUs cannot be met", &error)
-                    .because(NoGpuCause::RequestWrong)
+    let inventory = Inventory::new(&nodes, Vec::new(), client.profile());
+    let gpus = offer(&inventory.scope(None));
+    if gpus.is_empty() {
+        let fix = match capabilities.family {
+            Family::Slurm => {
+                "an administrator must set GresTypes=gpu and each node's Gres in slurm.conf, and list the devices in gres.conf"
             }
-            Err(error) => Finding::from_error("the job cannot run", &error),
+            Family::Lsf => {
+                "an administrator must turn on LSF_GPU_AUTOCONFIG, and have the vendor's library on each host"
+            }
+            _ => "`hpc devices` shows what this machine has",
+        };
+        let severity = if spec.is_some() { Severity::Problem } else { Severity::Note };
+        let finding =
+            Finding::new(severity, "the scheduler has no GPUs configured").evidence("no node lists one");
+        findings.push(finding.fix(fix).because(NoGpuCause::NoneConfigured));
+        return findings;
+    }
+    findings.push(
+        Finding::new(Severity::Ok, "GPUs are configured")
+            .evidence(format!("the most of each card on a node: {gpus}")),
+    );
+    let out: Vec<_> = nodes
+        .iter()
+        .filter(|node| !node.gpus.is_empty() && matches!(node.state, NodeState::Down | NodeState::Drained))
+        .collect();
+    if !out.is_empty() {
+        let reasons = out
+            .iter()
+            .take(10)
+            .map(|node| format!("{}: {}", node.name, node.reason.as_deref().unwrap_or("no reason given")));
+        findings.push(
+            Finding::new(Severity::Note, format!("{} GPU nodes take no jobs", out.len()))
+                .evidence(reasons.collect::<Vec<_>>().join("\n")),
+        );
+    }
+    let unsure =
+        inventory.classes.iter().filter(|class| class.kinds.iter().any(|kind| kind.facts.may_have_more));
+    let unsure = hostlist::expand(&unsure.map(|class| class.hosts.as_str()).collect::<Vec<_>>().join(","))
+        .unwrap_or_default();
+    if !unsure.is_empty() {
+        let finding = Finding::new(
+            Severity::Note,
+            "the memory of some GPUs is not known, so requests count on the least",
+        )
+        .evidence(hostlist::fold(unsure));
+        findings.push(finding.fix("describe them in a site profile; `hpc profile` drafts one"));
+    }
+    if let Some(spec) = spec {
+        findings.push(check_request(client, spec).await);
+    }
+    findings
+}
+
+async fn check_request(client: &Client, spec: &JobSpec) -> Finding {
+    let has_native_gpus = spec
+        .native
+        .iter()
+        .any(|option| option.name.contains("gpu") || option.value.iter().any(|value| value.contains("gpu")));
+    if spec.gpus.is_none() && !has_native_gpus {
+        let finding = Finding::new(Severity::Problem, "the job asks for no GPU")
+            .evidence("a queue with GPUs does not give a job one by itself");
+        return finding.fix("add `--gpus 1`, or a `GpuRequest`").because(NoGpuCause::NotRequested);
+    }
+    // A script's own directive is sent unchecked, so here it is checked like any other request.
+    let mut spec = spec.clone();
+    spec.gpus.iter_mut().for_each(|gpus| gpus.as_written = None);
+    match client.preview(spec).await {
+        Ok(preview) => Finding::new(Severity::Ok, "the cluster has what the job asks for")
+            .evidence([preview.notes.join("\n"), preview.request].join("\n")),
+        Err(error) if error.field().is_some_and(|field| field.starts_with("gpus")) => {
+            Finding::from_error("the request for GPUs cannot be met", &error)
+                .because(NoGpuCause::RequestWrong)
         }
+        Err(error) => Finding::from_error("the job cannot run", &error),
     }
 }

@@ -4,5 +4,7 @@ mod doctor;
 mod probe;
 mod why;
 
+pub(crate) use doctor::doctor;
 pub use doctor::{Finding, NoGpuCause, Severity};
+pub(crate) use probe::probe;
 pub use why::{Cause, Why};

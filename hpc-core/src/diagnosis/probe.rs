@@ -11,51 +11,44 @@ if command -v nvidia-smi >/dev/null; then timeout 30 nvidia-smi -L 2>&1; else ec
   for file in /dev/nvidia[0-9]*; do (: <>"$file") 2>/dev/null && [ -c "$file" ] && echo "usable: $file"; done; fi
 true"#;
 
-impl Client {
-    /// Runs a short job with a spec's resources, modules and set-up in place of its program, and says whether
-    /// it saw its GPUs. A job that has not ended after `wait` is cancelled.
-    pub async fn probe(&self, spec: &JobSpec, wait: Duration) -> Finding {
-        let mut probe = spec
-            .clone()
-            .name("hpc-probe")
-            .time_limit(Duration::from_secs(120))
-            .stdout("hpc-probe-{id}.out")
-            .hold(false);
-        (probe.program, probe.args) = (Program::Script(PROBE.into()), Vec::new());
-        (
-            probe.launcher,
-            probe.array,
-            probe.key,
-            probe.warning,
-            probe.start_time,
-            probe.stdin,
-            probe.stderr,
-        ) = Default::default();
-        probe.dependencies.clear();
-        match self.run_probe(probe, wait).await {
-            Ok(Ok((record, output))) => judge(spec, &record, &output),
-            Ok(Err(why)) => {
-                Finding::new(Severity::Note, "the probe did not start in time, and was cancelled")
-                    .evidence(why)
-            }
-            Err(error) if error.kind() == ErrorKind::Unsatisfiable => {
-                Finding::from_error("the probe was refused", &error).because(NoGpuCause::RequestWrong)
-            }
-            Err(error) => Finding::from_error("the probe could not be run", &error),
+pub(crate) async fn probe(client: &Client, spec: &JobSpec, wait: Duration) -> Finding {
+    let mut probe = spec
+        .clone()
+        .name("hpc-probe")
+        .time_limit(Duration::from_secs(120))
+        .stdout("hpc-probe-{id}.out")
+        .hold(false)
+        .retry_failed(false);
+    (probe.program, probe.args) = (Program::Script(PROBE.into()), Vec::new());
+    (probe.launcher, probe.array, probe.key, probe.warning, probe.start_time, probe.stdin, probe.stderr) =
+        Default::default();
+    probe.dependencies.clear();
+    match run_probe(client, probe, wait).await {
+        Ok(Ok((record, output))) => judge(spec, &record, &output),
+        Ok(Err(why)) => {
+            Finding::new(Severity::Note, "the probe did not start in time, and was cancelled").evidence(why)
         }
+        Err(error) if error.kind() == ErrorKind::Unsatisfiable => {
+            Finding::from_error("the probe was refused", &error).because(NoGpuCause::RequestWrong)
+        }
+        Err(error) => Finding::from_error("the probe could not be run", &error),
     }
+}
 
-    async fn run_probe(&self, probe: JobSpec, wait: Duration) -> Result<Result<(JobRecord, String), String>> {
-        let job = self.submit(probe).await?;
-        let Ok(outcome) = tokio::time::timeout(wait, job.wait()).await else {
-            let why = job.why().await;
-            job.cancel().await?;
-            return Ok(Err(why?.to_string()));
-        };
-        let (outcome, output) = (outcome?, job.logs(Log::Stdout).await?);
-        job.remove_logs().await?;
-        Ok(Ok((outcome.record().clone(), output)))
-    }
+async fn run_probe(
+    client: &Client,
+    probe: JobSpec,
+    wait: Duration,
+) -> Result<Result<(JobRecord, String), String>> {
+    let job = client.submit(probe).await?;
+    let Ok(outcome) = tokio::time::timeout(wait, job.wait()).await else {
+        let why = job.why().await;
+        job.cancel().await?;
+        return Ok(Err(why?.to_string()));
+    };
+    let (outcome, output) = (outcome?, job.logs(Log::Stdout).await?);
+    job.remove_logs().await?;
+    Ok(Ok((outcome.record().clone(), output)))
 }
 
 fn judge(spec: &JobSpec, record: &JobRecord, output: &str) -> Finding {

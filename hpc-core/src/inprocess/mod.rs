@@ -73,7 +73,7 @@ impl Engine {
             ledger: Mutex::new(Ledger::new(nodes, queues)),
             executor,
             changes: watch::Sender::new(()),
-            epoch: is_simulated.then(|| (SystemTime::now(), Instant::now())),
+            epoch: is_simulated.then(|| (crate::clock::now(), Instant::now())),
         })
     }
 

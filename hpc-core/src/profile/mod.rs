@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use draft::draft;
 pub use gpus::{LeastMemory, SiteCard, SiteGpus, Spelling};
 pub use limits::Limits;
 
@@ -42,6 +43,8 @@ pub struct Profile {
     pub token_command: Vec<String>,
     /// The certificates by which slurmrestd is trusted.
     pub ca_file: Option<PathBuf>,
+    /// The cluster's name, for a site whose scheduler does not tell it to users. Keys need one.
+    pub cluster: Option<String>,
     /// The queue of jobs that name none.
     pub queue: Option<String>,
     /// The account of jobs that name none.
@@ -79,6 +82,7 @@ impl Default for Profile {
             token_file: None,
             token_command: Vec::new(),
             ca_file: None,
+            cluster: None,
             queue: None,
             account: None,
             memory_form: None,
@@ -138,11 +142,15 @@ impl Profile {
         Self { state_folder: Some(folder.into()), ..self }
     }
 
+    pub(crate) fn label_or_default(&self) -> &str {
+        self.label.as_deref().unwrap_or("job")
+    }
+
     pub(crate) fn validate(&self) -> Result<()> {
         if let Some(label) = self.label.as_deref().filter(|label| !crate::tag::is_label(label)) {
             let error =
                 Error::new(ErrorKind::Config, format!("{label:?} cannot be a label")).with_field("label");
-            return Err(error.with_hint("use up to 64 letters, digits and _.-"));
+            return Err(error.with_hint(crate::tag::LABEL_HINT));
         }
         self.limits.validate().and(self.gpus.validate())
     }

@@ -1,5 +1,6 @@
 mod array;
 mod env;
+mod key;
 mod layout;
 mod parts;
 mod script_file;
@@ -15,6 +16,8 @@ use serde::{Deserialize, Serialize};
 
 pub use array::Array;
 pub use env::EnvValue;
+pub use key::ContentKeys;
+pub(crate) use key::Fingerprint;
 pub use layout::Layout;
 pub(crate) use layout::NodeNeed;
 pub use parts::{Condition, Dependency, Family, HostMemory, Launcher, Native, Program, Warning};
@@ -126,6 +129,12 @@ pub struct JobSpec {
     pub native: Vec<Native>,
     /// The caller's name for this submission. Submitting it again returns the same job, also after a restart.
     pub key: Option<String>,
+    /// Whether its key gives a new job if the one that it stands for has ended without completing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retry_failed: bool,
+    /// What [`Client::labelled`](crate::Client::labelled) finds it by. By default, the client's label.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
     /// For a batch script that was read, where it came from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub script_file: Option<Box<ScriptFile>>,
@@ -194,6 +203,8 @@ impl JobSpec {
             warning: None,
             native: Vec::new(),
             key: None,
+            retry_failed: false,
+            label: None,
             script_file: None,
         }
     }
@@ -219,6 +230,7 @@ impl JobSpec {
         array: Array,
         requeue: bool,
         key: impl Into<String>,
+        label: impl Into<String>,
     }
 
     /// Adds an argument.
@@ -318,6 +330,13 @@ impl JobSpec {
     /// Sets whether it waits to be released.
     pub fn hold(self, hold: bool) -> Self {
         Self { hold, ..self }
+    }
+
+    /// Sets whether its key gives a new job if the one that it stands for has ended without completing.
+    ///
+    /// The spec may then ask for other resources than before, such as more memory.
+    pub fn retry_failed(self, retry_failed: bool) -> Self {
+        Self { retry_failed, ..self }
     }
 
     /// Sends the program a signal this long before its time limit.

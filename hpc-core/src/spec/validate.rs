@@ -94,6 +94,27 @@ impl JobSpec {
         }
     }
 
+    fn validate_key(&self) -> Result<()> {
+        if let Some(label) = &self.label
+            && !crate::tag::is_label(label)
+        {
+            return refuse("label", format!("{label:?} cannot be a label"), crate::tag::LABEL_HINT);
+        }
+        match &self.key {
+            Some(key) if key.trim().is_empty() => {
+                refuse("key", "it is empty", "give each job a key of its own, or leave it out")
+            }
+            Some(_) if self.retry_failed && self.array.is_some() => refuse(
+                "retry_failed",
+                "one key cannot stand for the old and new tasks of an array",
+                "submit a spec with its own key for each task, as `hpc submit --each` does",
+            ),
+            Some(key) => check_text("key", key, MAX_PATH_BYTES),
+            None if self.retry_failed => refuse("retry_failed", "the job has no key", "set `key`"),
+            None => Ok(()),
+        }
+    }
+
     fn validate_names(&self) -> Result<()> {
         if let Some(name) = &self.name {
             check_text("name", name, MAX_NAME_BYTES)?;
@@ -101,7 +122,7 @@ impl JobSpec {
                 return refuse("name", "it is empty", "leave it out to use the program's name");
             }
         }
-        self.key.iter().try_for_each(|key| check_text("key", key, MAX_PATH_BYTES))?;
+        self.validate_key()?;
         let names = [
             ("queue", &self.queue),
             ("account", &self.account),

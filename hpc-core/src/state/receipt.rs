@@ -2,20 +2,21 @@
 //!
 //! | File in `RUN/` | Written |
 //! |---|---|
-//! | `NUMBER.SEND.fence` | By the first of a job, as it starts, and a client that gives that sending up as void |
+//! | `NUMBER.fence` | By the job as it starts, or by a client in doubt. See [`fence`](super::fence) |
 //! | `NUMBER-JOB.start` | As an attempt starts. It goes when the attempt ends |
 //! | `NUMBER-JOB` | As an attempt ends. It goes when the next starts, or once a client has noted the end |
 
 use std::{
-    collections::{BTreeSet, HashMap},
-    fs,
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fs, io,
     path::PathBuf,
 };
 
 use super::record::Receipt;
 use crate::{
     Error, JobId, Result, Tag,
-    files::{Files, blocking, create_private_folder},
+    files::{Files, blocking, create_private_folder, is_missing},
+    shell::quote,
 };
 
 /// The length of a run's name, which is all hexadecimal digits.
@@ -33,17 +34,11 @@ pub(crate) fn job_in(name: &str) -> Option<JobId> {
 pub(crate) struct JobPaths {
     /// The path of a receipt, up to the job's id.
     pub(crate) prefix: String,
-    /// How many times the submission has been sent in doubt. Each sending has a fence of its own.
-    resent: u32,
 }
 
 impl JobPaths {
     pub(crate) fn fence(&self) -> String {
-        format!("{}.{}.fence", self.prefix.trim_end_matches('-'), self.resent)
-    }
-
-    pub(crate) fn use_next_fence(&mut self) {
-        self.resent += 1;
+        format!("{}.fence", self.prefix.trim_end_matches('-'))
     }
 }
 
@@ -59,11 +54,10 @@ impl Receipts {
     pub(crate) async fn create(&self, run: &str) -> Result<()> {
         let folder = self.folder.join(run);
         if self.files.is_remote() {
-            const CREATE: &str = r#"umask 077; mkdir -p "$1/$2" || exit
-                find "$1" -mindepth 1 -maxdepth 1 -name '????????????' ! -name '*[!0-9a-f]*' -mtime +30 -exec rm -rf {} + || :"#;
+            let folder = folder.to_string_lossy();
             return self
                 .files
-                .remote(CREATE, &[&self.folder.to_string_lossy(), run], String::new())
+                .remote(r#"umask 077; mkdir -p "$1""#, &[&folder], String::new())
                 .await
                 .map(drop);
         }
@@ -72,13 +66,31 @@ impl Receipts {
             .map_err(|error| Error::io("keep receipts", &error))
     }
 
+    /// Removes the folders of these runs.
+    pub(crate) async fn remove_runs(&self, mut runs: Vec<String>) -> Result<()> {
+        runs.retain(|run| run.len() == RUN_DIGITS && run.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        let folders: Vec<PathBuf> = runs.iter().map(|run| self.folder.join(run)).collect();
+        if self.files.is_remote() {
+            let lines =
+                folders.iter().map(|folder| format!("rm -rf -- {}\n", quote(&folder.to_string_lossy())));
+            return self.files.remote("exec bash", &[], lines.collect()).await.map(drop);
+        }
+        let removed = blocking(move || {
+            for folder in folders.iter().filter(|folder| folder.exists()) {
+                fs::remove_dir_all(folder)?;
+            }
+            Ok(())
+        });
+        removed.await.map_err(|error| Error::io("remove receipts", &error))
+    }
+
     /// The path of a submission's receipts, up to the job's id.
     pub(crate) fn prefix(&self, tag: &Tag) -> String {
         format!("{}/{}/{}-", self.folder.display(), tag.run(), tag.number())
     }
 
     pub(crate) fn job_paths(&self, tag: &Tag) -> JobPaths {
-        JobPaths { prefix: self.prefix(tag), resent: 0 }
+        JobPaths { prefix: self.prefix(tag) }
     }
 
     /// The files of a job that has ended. The tasks of an array share a fence, which therefore stays.
@@ -99,10 +111,13 @@ impl Receipts {
     /// The latest receipt of each job of these submissions, by [`path`](Self::path).
     pub(crate) async fn read(&self, tags: &BTreeSet<&Tag>) -> Result<HashMap<PathBuf, Receipt>> {
         let mut receipts = HashMap::new();
-        for run in tags.iter().map(|tag| tag.run()).collect::<BTreeSet<_>>() {
-            let numbers = tags.iter().filter(|tag| tag.run() == run).map(|tag| tag.number().to_owned());
+        let mut runs = BTreeMap::<&str, BTreeSet<String>>::new();
+        for tag in tags {
+            runs.entry(tag.run()).or_default().insert(tag.number().to_owned());
+        }
+        for (run, numbers) in runs {
             let folder = self.folder.join(run);
-            let text = self.read_run(folder.clone(), numbers.collect()).await?;
+            let text = self.read_run(folder.clone(), numbers).await?;
             let text = String::from_utf8_lossy(&text);
             for (name, receipt) in text.lines().filter_map(Receipt::parse) {
                 let path = folder.join(name.strip_suffix(START_SUFFIX).unwrap_or(&name));
@@ -113,6 +128,20 @@ impl Receipts {
             }
         }
         Ok(receipts)
+    }
+
+    /// Whether any job of a run has left a receipt.
+    pub(crate) async fn has_any(&self, run: &str) -> bool {
+        let folder = self.folder.join(run);
+        if self.files.is_remote() {
+            const ANY: &str = r#"ls "$1" | grep -q -e - || exit 44"#;
+            return matches!(
+                self.files.remote(ANY, &[&folder.to_string_lossy()], String::new()).await,
+                Ok(Some(_))
+            );
+        }
+        let is_receipt = |entry: fs::DirEntry| entry.file_name().to_str().and_then(job_in).is_some();
+        blocking(move || Ok(fs::read_dir(folder)?.flatten().any(is_receipt))).await.unwrap_or(false)
     }
 
     async fn read_run(&self, folder: PathBuf, numbers: BTreeSet<String>) -> Result<Vec<u8>> {
@@ -127,9 +156,24 @@ impl Receipts {
         let text = blocking(move || {
             let is_wanted =
                 |name: &str| name.split_once('-').is_some_and(|(number, _)| numbers.contains(number));
-            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-            let wanted = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_wanted));
-            Ok(wanted.filter_map(|entry| fs::read(entry.path()).ok()).collect::<Vec<_>>().join(&b'\n'))
+            let entries = match fs::read_dir(folder) {
+                // No job can have written there either.
+                Err(error) if is_missing(&error) || error.kind() == io::ErrorKind::PermissionDenied => {
+                    return Ok(Vec::new());
+                }
+                entries => entries?,
+            };
+            let mut text = Vec::new();
+            for entry in entries {
+                let entry = entry?;
+                if entry.file_name().to_str().is_some_and(is_wanted) {
+                    match fs::read(entry.path()) {
+                        Err(error) if is_missing(&error) => {}
+                        bytes => text.extend(bytes?.into_iter().chain([b'\n'])),
+                    }
+                }
+            }
+            Ok(text)
         });
         text.await.map_err(|error| Error::io("read receipts", &error))
     }

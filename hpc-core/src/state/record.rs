@@ -37,6 +37,8 @@ pub(crate) struct FoundLogs {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct End {
     code: i32,
+    /// How long the attempt took.
+    took: Duration,
     /// The signal with which the scheduler ended the job. One that the program only handled is not here.
     pub(crate) signal: Option<Signal>,
     is_out_of_time: bool,
@@ -85,6 +87,11 @@ impl Receipt {
         Some((fields.text("file")?, receipt))
     }
 
+    /// When the attempt ended, by the node's clock.
+    pub(crate) fn ended(&self) -> Option<SystemTime> {
+        self.started?.checked_add(self.end.as_ref()?.took)
+    }
+
     /// The job as this tells of it. One that the scheduler ended is never completed, whatever its code.
     pub(crate) fn record(&self, id: &JobId) -> JobRecord {
         let mut record = JobRecord::new(id.clone(), JobState::Running);
@@ -96,6 +103,7 @@ impl Receipt {
             (None, 0) => JobState::Completed,
             (None, _) => JobState::Failed,
         };
+        record.ended = self.ended();
         record.signal = end.signal.map(Signal::number);
         if record.signal.map(|signal| signal + 128) != Some(end.code) {
             record.exit_code = Some(end.code);
@@ -113,6 +121,7 @@ impl End {
         let (seconds, limit): (u64, u64) = (fields.parsed("seconds")?, fields.parsed("limit").unwrap_or(0));
         Some(Self {
             code: fields.parsed("code")?,
+            took: Duration::from_secs(seconds),
             signal: fields.parsed("signal"),
             is_out_of_time: limit > 0 && seconds.saturating_add(2) >= limit,
             failure: fields

@@ -14,7 +14,10 @@ use super::{
     receipt::{START_SUFFIX, job_in},
     record::Receipt,
 };
-use crate::{JobId, files::blocking};
+use crate::{
+    JobId,
+    files::{blocking, is_replaying},
+};
 
 /// What new receipts say.
 #[derive(Default)]
@@ -53,7 +56,9 @@ impl Watcher {
         if self.folders.iter().any(|known| known.0 == folder) {
             return;
         }
-        self.notifier = notification::Notifier::also_watching(self.notifier.take(), folder.clone()).await;
+        if !is_replaying() {
+            self.notifier = notification::Notifier::also_watching(self.notifier.take(), folder.clone()).await;
+        }
         self.folders.push((folder, None));
         self.next_look = Instant::now();
     }
@@ -71,6 +76,7 @@ impl Watcher {
                 }
             };
             self.unread = tokio::select! {
+                biased;
                 names = notified => names,
                 () = sleep_until(self.next_look) => self.look().await,
             };
@@ -105,7 +111,7 @@ impl Watcher {
             let times =
                 folders.iter().map(|folder| fs::metadata(&folder.0).and_then(|about| about.modified()).ok());
             let times: Vec<_> = times.collect();
-            if folders.iter().map(|folder| &folder.1).eq(&times) {
+            if folders.iter().map(|folder| &folder.1).eq(&times) && !is_replaying() {
                 return Ok(None);
             }
             folders.iter_mut().zip(times).for_each(|(folder, time)| folder.1 = time);
@@ -118,7 +124,8 @@ impl Watcher {
         .await;
         self.next_look = Instant::now() + LOOK_EVERY;
         let Ok(Some((folders, present))) = listing else { return Vec::new() };
-        let new = present.difference(&self.seen).cloned().collect();
+        let mut new: Vec<String> = present.difference(&self.seen).cloned().collect();
+        new.sort();
         (self.folders, self.seen) = (folders, present);
         new
     }

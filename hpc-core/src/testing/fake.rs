@@ -8,10 +8,11 @@ use std::{
 use async_trait::async_trait;
 use tokio::time::sleep;
 
-use super::{Fault, Run, run::Scripted};
+use super::{Fault, Run, node::WithReceipts, run::Scripted};
 use crate::{
-    Accepted, Action, Capabilities, Control, Error, ErrorKind, Family, JobId, JobQuery, JobRecord, JobSpec,
-    JobState, Listing, Memory, Node, NodeGpus, NodeState, Preview, Queue, Result, Scheduler, Submission, Tag,
+    Accepted, Action, Capabilities, ClusterAddress, Control, Error, ErrorKind, Family, JobId, JobQuery,
+    JobRecord, JobSpec, JobState, Listing, Memory, Node, NodeGpus, NodeState, Preview, Queue, Result,
+    Scheduler, Submission, Tag,
     inprocess::{
         Engine, Executor,
         process::{self, Processes},
@@ -72,10 +73,13 @@ pub enum Call {
 
 #[derive(Default)]
 struct Conditions {
+    /// Tells this cluster from every other fake.
+    host: String,
     last_number: u64,
     keeps_ended_jobs: Duration,
     has_no_accounting: bool,
     drops_comments: bool,
+    shares_no_files: bool,
     quota: Option<usize>,
     max_array_tasks: Option<usize>,
     random: Option<(fastrand::Rng, f64)>,
@@ -115,7 +119,12 @@ impl FakeCluster {
     /// name will do.
     pub fn with(nodes: impl IntoIterator<Item = Node>, queues: impl IntoIterator<Item = Queue>) -> Self {
         let rules = Arc::<Scripted>::default();
-        Self::build(nodes.into_iter().collect(), queues.into_iter().collect(), rules.clone(), rules)
+        Self::build(
+            nodes.into_iter().collect(),
+            queues.into_iter().collect(),
+            Arc::new(WithReceipts(rules.clone())),
+            rules,
+        )
     }
 
     /// The same nodes and queues, with jobs that really run, as child processes. Leave the clock running.
@@ -132,7 +141,11 @@ impl FakeCluster {
         executor: Arc<dyn Executor>,
         rules: Arc<Scripted>,
     ) -> Self {
-        let conditions = Conditions { keeps_ended_jobs: Duration::from_secs(300), ..Conditions::default() };
+        let conditions = Conditions {
+            host: uuid::Uuid::new_v4().to_string(),
+            keeps_ended_jobs: Duration::from_secs(300),
+            ..Conditions::default()
+        };
         Self {
             engine: Engine::new(nodes, queues, executor, true),
             rules,
@@ -162,6 +175,11 @@ impl FakeCluster {
     /// Drops jobs' comments, as some sites' submit filters do, and with them the tags.
     pub fn without_comments(self) -> Self {
         self.set(|conditions| conditions.drops_comments = true)
+    }
+
+    /// Has nodes that cannot reach the state folder, so that jobs meet no fence and leave no receipts.
+    pub fn without_shared_files(self) -> Self {
+        self.set(|conditions| conditions.shares_no_files = true)
     }
 
     /// Refuses submissions that would take the unfinished jobs past this many.
@@ -292,8 +310,14 @@ impl FakeCluster {
             return Err(Error::new(ErrorKind::QuotaFull, "the limit on queued jobs is reached"));
         }
         conditions.last_number += 1;
-        let stripped = conditions.drops_comments.then(|| Submission { comment: None, ..submission.clone() });
-        self.engine.submit(conditions.last_number, stripped.as_ref().unwrap_or(submission)).map(Accepted::new)
+        let mut submission = submission.clone();
+        if conditions.drops_comments {
+            submission.comment = None;
+        }
+        if conditions.shares_no_files {
+            submission.receipt = None;
+        }
+        self.engine.submit(conditions.last_number, &submission).map(Accepted::new)
     }
 
     /// The jobs that have taken over reused ids.
@@ -332,9 +356,10 @@ impl Conditions {
 impl Scheduler for FakeCluster {
     async fn capabilities(&self) -> Result<Capabilities> {
         self.conditions().calls.push(Call::Capabilities);
-        let keeps_ended_jobs = self.conditions().keeps_ended_jobs;
+        let conditions = self.conditions();
         Ok(Capabilities {
-            keeps_ended_jobs,
+            address: ClusterAddress { host: Some(conditions.host.clone()), ..ClusterAddress::default() },
+            keeps_ended_jobs: conditions.keeps_ended_jobs,
             message_timeout: MESSAGE_TIMEOUT,
             ..Capabilities::new(Family::Other, "fake")
         })

@@ -3,11 +3,13 @@
 //! - [`FakeCluster`] schedules by capacity on tokio's paused clock, with scripted outcomes and faults.
 //! - [`MockScheduler`] is for assertions on calls.
 //! - [`ScriptedRunner`] stands in for a scheduler's commands.
+//! - [`kill`] stops a client as a crash would, and [`replay`] makes a run with a state folder repeatable.
 //! - [`conformance`] is the suite that every backend passes.
 
 pub mod conformance;
 mod fake;
 mod fault;
+mod node;
 mod run;
 mod runner;
 
@@ -17,7 +19,47 @@ pub use run::Run;
 pub use runner::ScriptedRunner;
 
 pub use crate::scheduler::MockScheduler;
-use crate::{Capabilities, Family};
+use crate::{Capabilities, Client, Family, files::IS_REPLAYING};
+
+/// Stops a client and its clones wherever they are, as if their process had died. Their locks are freed, and nothing
+/// more is sent or noted.
+pub fn kill(client: &Client) {
+    client.kill();
+}
+
+/// Runs a test on a paused clock, with the state folder read and written in place of on other threads. A
+/// [`FakeCluster`] with the same seed then gives the same run, step by step.
+///
+/// ```
+/// use hpc_core::{prelude::*, testing::{self, FakeCluster}};
+///
+/// let state = tempfile::tempdir()?;
+/// let profile = Profile::default().state_folder(state.path());
+/// testing::replay(async {
+///     let (cluster, spec) = (FakeCluster::new(), JobSpec::new("train").key("step-1"));
+///     let first = Client::with_profile(cluster.clone(), profile.clone());
+///     let job = first.submit(spec.clone()).await.unwrap();
+///     testing::kill(&first);
+///     assert_eq!(Client::with_profile(cluster, profile).submit(spec).await.unwrap(), job);
+/// })?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// If no runtime can be built.
+pub fn replay<T>(test: impl Future<Output = T>) -> std::io::Result<T> {
+    struct Replaying;
+    impl Drop for Replaying {
+        fn drop(&mut self) {
+            IS_REPLAYING.set(false);
+        }
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?;
+    IS_REPLAYING.set(true);
+    let _replaying = Replaying;
+    Ok(runtime.block_on(test))
+}
 
 impl MockScheduler {
     /// A mock that already answers what a [`Client`](crate::Client) asks of any cluster: its capabilities,

@@ -1,0 +1,217 @@
+//! Finding jobs again: by reference, label, tag or time.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use super::{
+    JobRef, Parts,
+    cluster::{Cluster, retry::briefly},
+    fate::{self, Fate, Subject, origin_of, query_for},
+    track::{NewTask, Task, Tracked},
+};
+use crate::{
+    Error, ErrorKind, JobId, JobQuery, JobRecord, JobState, Result, Tag, clock,
+    state::notes::{Answer, Intent, Submitted},
+};
+
+/// How far back a tag that the store does not know is looked for.
+const TAG_SEARCH: Duration = Duration::from_secs(7 * 86_400);
+
+/// A job's record, from what has become of it.
+pub(super) fn record_of((subject, fate): (Subject, Fate)) -> JobRecord {
+    match fate {
+        Fate::InQueue(record) | Fate::Ended(record) => {
+            drop(subject);
+            Arc::unwrap_or_clone(record)
+        }
+        Fate::Unsettled(_) | Fate::Unknown(_) => JobRecord {
+            comment: subject.tag().map(ToString::to_string),
+            ..JobRecord::new(subject.id, JobState::Unknown)
+                .with_reason("it has left the queue, and how it ended is not known yet")
+        },
+    }
+}
+
+/// Takes out what never became a job of the caller's: refusals that Slurm lists, and submissions that were given up.
+async fn keep_true_jobs(cluster: &Cluster, records: &mut Vec<JobRecord>) {
+    records.retain(|record| !record.was_refused());
+    if records.iter().any(|record| Tag::of(record).is_some())
+        && let Ok(store) = cluster.store().await
+        && let Ok(void) = store.read(|notes| notes.void_tags()).await
+        && !void.is_empty()
+    {
+        records.retain(|record| Tag::of(record).is_none_or(|tag| !void.contains(&tag)));
+    }
+}
+
+/// The caller's jobs in the live queue, in order of id.
+pub(super) async fn list(cluster: &Cluster) -> Result<Vec<JobRecord>> {
+    let query = JobQuery::mine();
+    let mut listing = briefly(|| cluster.jobs(&query)).await.map_err(|error| error.during("list jobs"))?;
+    for row in &listing.unreadable {
+        tracing::warn!(row, "a row of the listing cannot be read");
+    }
+    keep_true_jobs(cluster, &mut listing.records).await;
+    listing.records.sort_by(|a, b| a.id.cmp(&b.id));
+    Ok(listing.records)
+}
+
+pub(super) async fn list_with_label(cluster: &Cluster, label: &str) -> Result<Vec<JobRecord>> {
+    let mut records = list(cluster).await?;
+    records.retain(|record| Tag::of(record).is_some_and(|tag| tag.label() == label));
+    Ok(records)
+}
+
+pub(super) async fn history(cluster: &Cluster, since: SystemTime) -> Result<Vec<JobRecord>> {
+    let query = JobQuery::mine().since(since);
+    let Some(history) = briefly(|| cluster.history(&query)).await? else {
+        return Err(Error::new(ErrorKind::Unsupported, "the cluster keeps no history")
+            .with_hint("`Client::labelled` finds the jobs that were submitted through this state folder"));
+    };
+    let mut past = history.records;
+    keep_true_jobs(cluster, &mut past).await;
+    // History lags, and may keep a row under an array's bare id.
+    let mut records: BTreeMap<JobId, JobRecord> = BTreeMap::new();
+    for record in past.into_iter().chain(list(cluster).await?) {
+        if record.id.index().is_some() {
+            records.remove(&record.id.whole());
+        }
+        let record = match records.remove(&record.id) {
+            Some(accounted) if record.state.is_final() && accounted.started == record.started => {
+                record.or(&accounted)
+            }
+            _ => record,
+        };
+        records.insert(record.id.clone(), record);
+    }
+    records.retain(|_, record| record.ended.is_none_or(|ended| ended >= since));
+    Ok(fate::with_own_word(cluster, records.into_values().collect()).await)
+}
+
+/// Each attempt of a job, oldest first.
+pub(super) async fn attempts(cluster: &Cluster, task: &Task) -> Result<Vec<JobRecord>> {
+    let (subject, last) = (task.subject(tokio::time::Instant::now()), task.record());
+    let mut attempts = BTreeMap::new();
+    for seen in task.earlier_attempts() {
+        let mut record = Arc::unwrap_or_clone(seen);
+        if !record.state.is_final() {
+            (record.state, record.reason) = (JobState::Unknown, Some("requeued".into()));
+        }
+        attempts.insert(record.attempt, record);
+    }
+    let query = JobQuery { every_attempt: true, ..query_for([(task.id.clone(), &*task.origin)]) };
+    let history = briefly(|| cluster.history(&query)).await?.unwrap_or_default();
+    // Each attempt has its own time of submission, so the known one says nothing about the others.
+    let subject = Subject { known: None, ..subject };
+    for record in
+        history.records.into_iter().filter(|record| record.state.is_final() && subject.may_have(record))
+    {
+        attempts.insert(record.attempt, JobRecord { key: last.key.clone(), ..record });
+    }
+    let last = Arc::unwrap_or_clone(last);
+    match attempts.get(&last.attempt) {
+        // The job has been requeued, or has ended, since it was last asked about.
+        Some(_) if !last.state.is_final() => {}
+        Some(accounted) => _ = attempts.insert(last.attempt, last.or(accounted)),
+        None => _ = attempts.insert(last.attempt, last),
+    }
+    Ok(attempts.into_values().collect())
+}
+
+pub(super) async fn attach(parts: &Parts, references: &[&JobRef]) -> Vec<Result<Tracked>> {
+    let mut jobs = Vec::with_capacity(references.len());
+    for reference in references {
+        let job = async {
+            parts.cluster.check_is(&reference.cluster_identity()).await?;
+            Ok((reference.id().clone(), reference.tasks(&parts.cluster.site().await?.identity)))
+        };
+        jobs.push(job.await);
+    }
+    parts.tracker.attach_jobs(jobs).await
+}
+
+/// Each job or task with a label: those in the live queue, and those that the store remembers.
+pub(super) async fn labelled(parts: &Parts, label: &str) -> Result<Vec<Arc<Task>>> {
+    let (site, tick) = (parts.cluster.site().await?, parts.tracker.tick());
+    let live = list_with_label(&parts.cluster, label).await?;
+    let listed: BTreeSet<(JobId, Option<Tag>)> =
+        live.iter().map(|record| (record.id.clone(), Tag::of(record))).collect();
+    let label = label.to_owned();
+    let noted = parts.cluster.store().await?.read(move |notes| notes.labelled(&label)).await?;
+
+    let (unanswered, answered): (Vec<Submitted>, Vec<Submitted>) =
+        noted.into_iter().partition(|submitted| submitted.answer.is_none());
+    let recovered = briefly(|| parts.submitter.recover(site, &unanswered)).await?;
+    let mut accepted: Vec<(&Submitted, JobId)> =
+        unanswered.iter().zip(recovered).filter_map(|(submitted, id)| Some((submitted, id?))).collect();
+    for submitted in &answered {
+        if let Some(Answer::Accepted { id, .. }) = &submitted.answer {
+            accepted.push((submitted, id.clone()));
+        }
+    }
+    let mut past = Vec::new();
+    for (submitted, id) in accepted {
+        let origin = Arc::new(origin_of(submitted, Some(site.identity.clone())));
+        for id in origin.tasks_of(&id) {
+            if !listed.contains(&(id.clone(), origin.tag.clone())) {
+                past.push(NewTask::new(id, &origin));
+            }
+        }
+    }
+    let mut tasks = parts.tracker.attach_listed(site, live, tick).await;
+    tasks.extend(parts.tracker.attach(past).await?);
+    tasks.sort_by(|a, b| a.id.cmp(&b.id));
+    Ok(tasks)
+}
+
+/// The jobs and whole arrays with a label that have not ended.
+pub(super) async fn open_with_label(parts: &Parts, label: &str) -> Result<Vec<Tracked>> {
+    let (site, tick) = (parts.cluster.site().await?, parts.tracker.tick());
+    let mut live = list_with_label(&parts.cluster, label).await?;
+    live.retain(|record| !record.state.is_final());
+    let tasks = parts.tracker.attach_listed(site, live, tick).await;
+    let arrays = tasks.chunk_by(|a, b| a.id.whole() == b.id.whole());
+    Ok(arrays.map(|tasks| Tracked::new(&tasks[0].id.whole(), tasks.to_vec())).collect())
+}
+
+/// The job that a submission became.
+pub(super) async fn by_tag(parts: &Parts, tag: &Tag) -> Result<Option<Tracked>> {
+    let (site, store) = (parts.cluster.site().await?, parts.cluster.store().await?);
+    let wanted = [tag.clone()];
+    let noted = store.read(move |notes| notes.submissions(&wanted)).await?.remove(tag);
+    let is_noted = noted.is_some();
+    let submitted = noted.unwrap_or_else(|| {
+        let at = clock::now() - TAG_SEARCH;
+        let intent = Intent {
+            at,
+            clusters: None,
+            array: None,
+            name: None,
+            workdir: None,
+            is_fenced: false,
+            sender: None,
+        };
+        Submitted { tag: tag.clone(), intent, answer: None }
+    });
+    let id = match &submitted.answer {
+        Some(Answer::Accepted { id, .. }) => Some(id.clone()),
+        Some(Answer::NotQueued | Answer::Void) => None,
+        None => {
+            briefly(|| parts.submitter.recover(site, std::slice::from_ref(&submitted))).await?.pop().flatten()
+        }
+    };
+    let mut jobs = match id {
+        Some(id) if is_noted => {
+            let origin = Arc::new(origin_of(&submitted, Some(site.identity.clone())));
+            parts.tracker.attach_known(&[id.with_origin(&origin)]).await
+        }
+        // Only the scheduler knows whether it is an array.
+        Some(id) => parts.tracker.attach_ids(&[id]).await,
+        None => Vec::new(),
+    };
+    let is_its_own = |job: &Tracked| job.tasks[0].origin.tag.as_ref().is_none_or(|found| found == tag);
+    Ok(jobs.pop().transpose()?.filter(is_its_own))
+}

@@ -1,0 +1,51 @@
+//! What the job script does with the state folder, for scripted jobs: the fence and the receipts.
+
+use std::{fs, sync::Arc, time::UNIX_EPOCH};
+
+use async_trait::async_trait;
+use tokio::{sync::mpsc, time::Instant};
+
+use crate::{
+    Signal, clock,
+    files::blocking,
+    inprocess::{Executor, Exit, Launch, Order},
+    state::{fence::Fence, receipt::START_SUFFIX},
+};
+
+pub(super) struct WithReceipts(pub(super) Arc<dyn Executor>);
+
+#[async_trait]
+impl Executor for WithReceipts {
+    async fn run(&self, launch: Launch, orders: mpsc::UnboundedReceiver<Order>) -> Exit {
+        let Some(paths) = launch.submission.receipt.clone() else { return self.0.run(launch, orders).await };
+        let (own, fence) = (Fence::Job(launch.id.number()), paths.fence());
+        let holder = blocking(move || own.offer(fence.as_ref())).await.unwrap_or(Fence::Open);
+        if holder != own && matches!(holder, Fence::Job(_) | Fence::Void) {
+            return Exit { code: Some(1), ..Exit::default() };
+        }
+
+        let end_path = format!("{}{}", paths.prefix, launch.id);
+        let start_path = format!("{end_path}{START_SUFFIX}");
+        let (start, attempt) = (Instant::now(), launch.attempt);
+        let started = clock::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let limit = launch.submission.spec().time_limit.unwrap_or_default().as_secs();
+        let write = async |path: String, fields: String, outdated: String| {
+            let name = path.rsplit('/').next().unwrap_or_default();
+            let line = format!(
+                "format=1\tfile={name}\tattempt={attempt}\t{fields}started={started}\thost=fake\trocr=\t\n"
+            );
+            let _ = blocking(move || fs::write(path, line).and_then(|()| fs::remove_file(outdated))).await;
+        };
+        write(start_path.clone(), String::new(), end_path.clone()).await;
+        let exit = self.0.run(launch, orders).await;
+        // A job that is killed outright writes nothing more.
+        let end = match (exit.code, exit.signal) {
+            (Some(code), _) => format!("code={code}"),
+            (_, Some(signal)) if signal == Signal::Term.number() => "code=143\tsignal=TERM".to_owned(),
+            _ => return exit,
+        };
+        write(end_path, format!("{end}\tseconds={}\tlimit={limit}\t", start.elapsed().as_secs()), start_path)
+            .await;
+        exit
+    }
+}
