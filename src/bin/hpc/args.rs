@@ -184,6 +184,12 @@ pub(crate) struct SubmitArgs {
     /// Submitting again with this key prints the same id, and queues nothing
     #[arg(long)]
     pub(crate) key: Option<String>,
+    /// Queue again what ended under this key without completing, and nothing else
+    #[arg(long, requires = "key")]
+    pub(crate) retry_failed: bool,
+    /// Free the key, so that the same submission gives new jobs the next time, and queue nothing
+    #[arg(long, requires = "key", conflicts_with_all = ["retry_failed", "dry_run"])]
+    pub(crate) forget: bool,
     #[command(flatten)]
     pub(crate) job: JobArgs,
 }

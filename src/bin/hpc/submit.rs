@@ -1,6 +1,6 @@
 use std::{collections::HashSet, path::Path, time::Instant};
 
-use hpc_sdk::{Backend, Connection, Error, ErrorKind, Job, JobSpec, Result, text};
+use hpc_sdk::{Backend, Connection, ContentKeys, Error, ErrorKind, Job, JobSpec, Result, text};
 
 use crate::{
     args::{self, SubmitArgs},
@@ -8,8 +8,10 @@ use crate::{
     output::{self, Output},
 };
 
-/// Room for a million commands.
+const MAX_COMMANDS: usize = 1_000_000;
 const MAX_LIST_BYTES: u64 = 256 << 20;
+/// The exit code that says that the same command can safely be given again.
+const TRY_AGAIN: u8 = 75;
 
 pub(crate) async fn submit(cluster: &Connection, args: SubmitArgs, out: Output) -> Result<u8> {
     let list = match &args.each {
@@ -21,7 +23,14 @@ pub(crate) async fn submit(cluster: &Connection, args: SubmitArgs, out: Output) 
     let commands: Vec<(usize, &str)> = (1..)
         .zip(list.lines().map(str::trim))
         .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+        .take(MAX_COMMANDS + 1)
         .collect();
+    if commands.len() > MAX_COMMANDS {
+        return Err(Error::invalid("--each", "the file has over a million commands").with_hint("split it"));
+    }
+    if args.key.as_ref().is_some_and(|key| key.trim().is_empty()) {
+        return Err(Error::invalid("--key", "it is empty").with_hint("give a key, or leave the flag out"));
+    }
     if let Some((number, _)) =
         commands.iter().find(|(_, line)| line.ends_with('\\') && !line.ends_with("\\\\"))
     {
@@ -39,13 +48,22 @@ pub(crate) async fn submit(cluster: &Connection, args: SubmitArgs, out: Output) 
         }
         None => Some(args::program(&args.program)),
     };
-    let keyed = |spec: JobSpec, key: Option<String>| key.into_iter().fold(spec, JobSpec::key);
-    let listed = (1..).zip(&commands).map(|(count, (_, line))| {
-        keyed(JobSpec::shell(*line), args.key.as_ref().map(|key| format!("{key}:{count}")))
-    });
+    let keyed = |spec: JobSpec, key: Option<String>| match key {
+        Some(key) => spec.key(key).retry_failed(args.retry_failed),
+        None => spec,
+    };
+    let mut keys = args.key.as_ref().map(ContentKeys::new);
+    let listed = commands
+        .iter()
+        .map(|(_, line)| keyed(JobSpec::shell(*line), keys.as_mut().map(|keys| keys.key_for(line))));
     let specs = single.map(|spec| keyed(spec, args.key.clone())).into_iter().chain(listed);
     let specs = specs.map(|spec| args.job.apply(if args.hold { spec.hold(true) } else { spec }));
 
+    if args.forget {
+        let count = cluster.forget_keys_of(specs).await?;
+        output::remark(format_args!("keys forgotten: {count}"));
+        return Ok(0);
+    }
     if args.dry_run {
         return dry_run(cluster, specs, out).await;
     }
@@ -64,6 +82,7 @@ pub(crate) async fn submit(cluster: &Connection, args: SubmitArgs, out: Output) 
     };
     let results = with_progress(cluster, cluster.submit_all(specs), show).await;
     let is_partial = results.iter().any(Result::is_ok);
+    let may_have_queued = results.iter().any(|result| result.as_ref().is_err_and(Error::may_have_applied));
     let lines = commands.iter().map(|(number, _)| Some(*number).filter(|_| is_partial)).chain([None]);
     let (jobs, code) = successes(results.into_iter().zip(lines).map(|(result, line)| {
         result.map_err(|error| {
@@ -75,7 +94,9 @@ pub(crate) async fn submit(cluster: &Connection, args: SubmitArgs, out: Output) 
         true => output::lines(jobs.iter().map(|job| output::job_object(&job.record())))?,
         false => output::print(&jobs.iter().map(|job| format!("{}\n", job.id())).collect::<String>())?,
     }
-    Ok(code)
+    // Without a key, giving the command again would queue these jobs a second time.
+    let is_safe_to_repeat = args.key.is_some() || (jobs.is_empty() && !may_have_queued);
+    Ok(if code == TRY_AGAIN && !is_safe_to_repeat { 1 } else { code })
 }
 
 pub(crate) fn show_notes(jobs: &[Job]) {
