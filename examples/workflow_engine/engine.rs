@@ -3,47 +3,40 @@
 //! The engine stores nothing. Each attempt of a step has a key, so after a crash it simply starts again: a key
 //! that was used gives the job that exists, running or long ended, and the same decisions follow.
 
-use std::{collections::HashSet, error::Error, path::Path};
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
 
+use futures_util::stream::poll_fn;
 use hpc_sdk::prelude::*;
-use tokio::task::JoinSet;
 
-use crate::graph::Step;
+use crate::{Fallible, graph::Step};
 
 const MOST_ATTEMPTS: u32 = 6;
 
-struct Attempt {
-    step: Step,
-    number: u32,
-}
-
 /// Gives the job of the step that ended last.
-pub(crate) async fn run(
-    client: &Client,
-    mut waiting: Vec<Step>,
-    folder: &Path,
-) -> Result<Option<Job>, Box<dyn Error>> {
+pub(crate) async fn run(client: &Client, mut waiting: Vec<Step>, folder: &Path) -> Fallible<Option<Job>> {
+    let (specs, mut unsent) = tokio::sync::mpsc::unbounded_channel();
+    let mut events = client.events();
+    let mut accepted = client.submit_stream(poll_fn(move |context| unsent.poll_recv(context)));
     let (total, mut done, mut last) = (waiting.len(), HashSet::new(), None);
-    let (mut due, mut running) = (Vec::new(), JoinSet::new());
+    let (mut due, mut sent, mut running) = (Vec::new(), HashMap::new(), HashMap::new());
     loop {
-        due.extend(
-            waiting.extract_if(.., |step| step.is_ready(&done)).map(|step| Attempt { step, number: 1 }),
-        );
-        let spec = |Attempt { step, number }: &Attempt| {
-            step.spec().workdir(folder).key(format!("{}/{}/{number}", client.label(), step.name))
-        };
-        let jobs = client.submit_all(due.iter().map(spec)).await;
-        for (attempt, job) in due.drain(..).zip(jobs) {
-            let job = job?;
-            println!("[{}/{total}] {} is job {}", done.len(), attempt.step.name, job.id());
-            let is_from_before = job.state().is_final();
-            running.spawn(
-                async move { job.wait().await.map(|outcome| (attempt, job, outcome, is_from_before)) },
-            );
+        due.extend(waiting.extract_if(.., |step| step.is_ready(&done)).map(|step| (step, 1)));
+        for (step, number) in due.drain(..) {
+            let key = format!("{}/{}/{number}", client.label(), step.name);
+            specs.send(step.spec().workdir(folder).key(&key))?;
+            sent.insert(key, (step, number));
         }
-
-        let Some(ended) = running.join_next().await else { break };
-        let (Attempt { mut step, number }, job, outcome, is_from_before) = ended??;
+        while !sent.is_empty() {
+            let job = accepted.next().await.ok_or("the client has stopped")?.1?;
+            let (key, (step, number)) = job.key().and_then(|key| sent.remove_entry(key)).ok_or("no key")?;
+            println!("[{}/{total}] {} is job {}", done.len(), step.name, job.id());
+            running.insert(key, (step, number, job.state().is_final(), job));
+        }
+        let event = if running.is_empty() { break } else { events.next().await };
+        let Some(Event::Ended(outcome)) = event else { continue };
+        let ended = outcome.key().and_then(|key| running.remove(key));
+        let Some((mut step, number, is_from_before, job)) = ended else { continue };
         println!("[{}/{total}] {}: {outcome}", done.len() + usize::from(outcome.is_success()), step.name);
         match outcome.state() {
             JobState::Completed => {
@@ -57,7 +50,7 @@ pub(crate) async fn run(
             _ if is_from_before => {}
             _ => return Err(format!("step {} went wrong: {}", step.name, job.why().await?).into()),
         }
-        due.push(Attempt { step, number: number + 1 });
+        due.push((step, number + 1));
     }
     match waiting.first() {
         Some(step) => Err(format!("step {} needs itself, or a step that does not exist", step.name).into()),

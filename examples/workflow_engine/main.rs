@@ -10,6 +10,8 @@ use std::{error::Error, fs, io, path::Path, process::ExitCode, time::UNIX_EPOCH}
 
 use hpc_sdk::prelude::*;
 
+type Fallible<T> = Result<T, Box<dyn Error>>;
+
 #[tokio::main]
 async fn main() -> ExitCode {
     start().await.unwrap_or_else(|error| {
@@ -18,7 +20,7 @@ async fn main() -> ExitCode {
     })
 }
 
-async fn start() -> Result<ExitCode, Box<dyn Error>> {
+async fn start() -> Fallible<ExitCode> {
     let mut args = std::env::args().skip(1);
     let named = args.next();
     let folder = std::path::absolute(named.clone().unwrap_or(format!("workflow-{}", std::process::id())))?;
