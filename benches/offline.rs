@@ -95,7 +95,7 @@ fn convert(lines: usize) {
 
 #[tokio::main(flavor = "current_thread", start_paused = true)]
 async fn main() {
-    for count in [10_000, 100_000] {
+    for count in [10_000, 100_000, 1_000_000] {
         through_the_fake(count).await;
     }
     [500, 5000].into_iter().for_each(resolve);
