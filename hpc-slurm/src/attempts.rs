@@ -36,6 +36,7 @@ pub(crate) fn arrange(mut rows: Vec<JobRecord>, query: &JobQuery, has_counts: bo
     rows.sort_by(|a, b| {
         (&a.id, a.submitted, has_left_the_queue(a)).cmp(&(&b.id, b.submitted, has_left_the_queue(b)))
     });
+    rows.dedup();
     if has_counts {
         for same in rows.chunk_by_mut(|a, b| a.id == b.id) {
             correct_counts(same, query.ids.is_some());

@@ -50,7 +50,9 @@ impl Slurm {
             selection.push("--allocations".to_owned());
         }
         selection.extend(self.token_owner().map(|user| format!("--user={user}")));
-        self.sacct(query, query.cluster.as_deref(), selection).await
+        // By time alone, accounting leaves out a job that was cancelled before it was eligible to start.
+        let cancelled = [&selection[..], &["--endtime=now".into(), "--state=CANCELLED".into()]].concat();
+        self.sacct(query, query.cluster.as_deref(), &[selection, cancelled]).await
     }
 
     pub(super) async fn history_by_id(
@@ -63,18 +65,37 @@ impl Slurm {
         let words = numbers(ids);
         let mut listing = Listing::default();
         for chunk in words.chunks(IDS_A_CALL) {
-            listing.append(self.sacct(query, cluster, [format!("--jobs={}", chunk.join(","))]).await?);
+            listing.append(self.sacct(query, cluster, &[vec![format!("--jobs={}", chunk.join(","))]]).await?);
         }
         Ok(listing)
     }
 
+    /// The jobs that any of these selections has.
     async fn sacct(
         &self,
         query: &JobQuery,
         cluster: Option<&str>,
-        selection: impl IntoIterator<Item = String>,
+        selections: &[Vec<String>],
     ) -> Result<Listing> {
-        let (mark, selection) = (Mark::new(), Vec::from_iter(selection));
+        let (mut listing, mut has_restarts) = (Listing::default(), false);
+        for selection in selections {
+            let rows;
+            (rows, has_restarts) = self.sacct_rows(query, cluster, selection).await?;
+            listing.append(rows);
+        }
+        listing.records = attempts::arrange(listing.records, query, has_restarts);
+        self.correct_exit_codes(&mut listing.records, cluster).await?;
+        Ok(listing)
+    }
+
+    /// A record for each row, and whether the rows count restarts.
+    async fn sacct_rows(
+        &self,
+        query: &JobQuery,
+        cluster: Option<&str>,
+        selection: &[String],
+    ) -> Result<(Listing, bool)> {
+        let mark = Mark::new();
         loop {
             let is_old = self.is_old.load(Ordering::Relaxed);
             let mut fields = FIELDS.join(",");
@@ -100,12 +121,7 @@ impl Slurm {
                 {
                     self.learnt.lacks_restarts.store(true, Ordering::Relaxed);
                 }
-                output => {
-                    let mut listing = read(&output?.text(), &mark, query, cluster);
-                    listing.records = attempts::arrange(listing.records, query, has_restarts);
-                    self.correct_exit_codes(&mut listing.records, cluster).await?;
-                    return Ok(listing);
-                }
+                output => return Ok((read(&output?.text(), &mark, query, cluster), has_restarts)),
             }
         }
     }

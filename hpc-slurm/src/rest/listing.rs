@@ -208,11 +208,14 @@ impl SlurmRest {
                 .filter(|user| user.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.-".contains(&b))),
         ) {
             (Some(ids), _) => numbers(ids).chunks(IDS_IN_A_URL).map(by_id).collect(),
-            (None, _) if version < 40 => vec![format!("db/jobs?{detail}start_time=uts{since}")],
-            (None, user) => vec![format!(
-                "db/jobs?{detail}start_time={since}{}",
-                user.map(|user| format!("&users={user}")).unwrap_or_default()
-            )],
+            (None, user) => {
+                let unit = if version < 40 { "uts" } else { "" };
+                let user = user.filter(|_| version >= 40).map(|user| format!("&users={user}"));
+                let by_time = format!("db/jobs?{detail}start_time={unit}{since}{}", user.unwrap_or_default());
+                // By time alone, accounting leaves out a job that was cancelled before it was eligible to start.
+                let tomorrow = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() + 86_400;
+                vec![format!("{by_time}&end_time={unit}{tomorrow}&state=CANCELLED"), by_time]
+            }
         };
         let mut jobs: Vec<AccountedJob> = self.rows_of_all(paths).await?;
         jobs.retain(|job| {
