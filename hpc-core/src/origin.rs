@@ -24,7 +24,7 @@ impl ClusterAddress {
 }
 
 /// The submission that a job came from. The tasks of an array share it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Origin {
     /// `None` for a job that was only asked about.
     pub(crate) cluster: Option<Arc<ClusterIdentity>>,
@@ -35,8 +35,10 @@ pub(crate) struct Origin {
     pub(crate) name: Option<String>,
     pub(crate) array: Option<Array>,
     /// Whether this process submitted it.
+    #[serde(skip)]
     pub(crate) is_first_hand: bool,
     /// Choices that were made for the caller, and what the site said as it took the job.
+    #[serde(skip)]
     pub(crate) notes: Vec<String>,
 }
 

@@ -1,8 +1,8 @@
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{JobId, JobState, Memory, Signal};
+use crate::{JobId, JobState, Memory, Signal, origin::Origin};
 
 /// What a job runs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -85,14 +85,38 @@ impl Condition {
 
 /// A job to wait for. When the condition can no longer be met, the waiting job is cancelled.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "StoredDependency", into = "StoredDependency")]
 #[non_exhaustive]
 pub struct Dependency {
     /// The other job. An array's id means all its tasks.
     pub job: JobId,
     /// What must happen to it.
     pub condition: Condition,
-    #[serde(skip)]
     pub(crate) is_on_array: bool,
+}
+
+/// An id is stored as its text, which may mean another job by the time that it is read.
+#[derive(Serialize, Deserialize)]
+struct StoredDependency {
+    job: JobId,
+    condition: Condition,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    origin: Option<Arc<Origin>>,
+}
+
+impl From<Dependency> for StoredDependency {
+    fn from(Dependency { job, condition, .. }: Dependency) -> Self {
+        Self { origin: job.origin().cloned(), job, condition }
+    }
+}
+
+impl From<StoredDependency> for Dependency {
+    fn from(StoredDependency { mut job, condition, origin }: StoredDependency) -> Self {
+        if let Some(origin) = origin {
+            job = job.with_origin(&origin);
+        }
+        Self { job, condition, is_on_array: false }
+    }
 }
 
 impl Dependency {
