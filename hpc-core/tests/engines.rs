@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream};
 use hpc_core::{
     Accepted, Error,
     prelude::*,
-    testing::{Call, FakeCluster, MockScheduler, Run},
+    testing::{Call, FakeCluster, Fault, MockScheduler, Run},
 };
 use tokio::{
     sync::mpsc,
@@ -112,6 +112,23 @@ async fn a_shutdown_ends_waits_and_streams_and_cancels_nothing() {
     sleep(60 * MINUTE).await;
     assert_eq!(cluster.calls(), calls);
     assert_eq!(cluster.all_jobs().iter().map(|job| job.state).collect::<Vec<_>>(), [JobState::Held]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_is_told_and_a_shutdown_ends_the_wait_for_it() {
+    for cancels in [true, false] {
+        let (cluster, start) = (FakeCluster::new(), Instant::now());
+        let client = Client::new(cluster.clone());
+        let (job, mut events) = (client.submit(work(0)).await.unwrap(), client.events());
+        cluster.inject(Fault::Outage(600 * MINUTE));
+        let call =
+            async { if cancels { job.cancel().await } else { client.submit(work(1)).await.map(drop) } };
+        let (result, ()) = tokio::join!(call, async {
+            while !matches!(events.next().await, Some(Event::WaitingForScheduler(_))) {}
+            client.shutdown().await;
+        });
+        assert!(result.is_err() && start.elapsed() < MINUTE);
+    }
 }
 
 #[tokio::test(start_paused = true)]

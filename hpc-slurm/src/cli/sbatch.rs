@@ -208,7 +208,8 @@ fn export_too(
     variables.push(("SLURM_EXPORT_ENV".into(), std::mem::replace(list, longer)));
 }
 
-/// Sites wrap sbatch, so the id may come among other lines, with or without its sentence.
+/// Sites wrap sbatch, so the id may come among other lines, with or without its sentence. Of two bare
+/// numbers, either may be the site's.
 fn id_in(stdout: &str) -> Option<(JobId, &str)> {
     let in_a_sentence = |line: &str| {
         line.split_once("Submitted batch job ")?
@@ -219,12 +220,13 @@ fn id_in(stdout: &str) -> Option<(JobId, &str)> {
             .parse()
             .ok()
     };
-    let sentences = stdout.lines().filter_map(|line| Some((in_a_sentence(line)?, line)));
-    let bare = stdout
-        .lines()
-        .rev()
-        .filter_map(|line| Some((line.parse::<JobId>().ok().filter(|id| id.index().is_none())?, line)));
-    sentences.chain(bare).next()
+    if let Some(found) = stdout.lines().find_map(|line| Some((in_a_sentence(line)?, line))) {
+        return Some(found);
+    }
+    let alone = |line| Some((str::parse::<JobId>(line).ok().filter(|id| id.index().is_none())?, line));
+    let mut bare = stdout.lines().filter_map(alone);
+    let first = bare.next()?;
+    bare.all(|(id, _)| id == first.0).then_some(first)
 }
 
 pub(super) fn read_reply(output: &Output, native: &[Native]) -> Result<Accepted> {
@@ -252,7 +254,15 @@ pub(super) fn read_reply(output: &Output, native: &[Native]) -> Result<Accepted>
                     .with_field("native")
                     .with_reply(&words)
                     .with_hint("check its spelling against `sbatch --help`"),
-                None => failure::classify(&words),
+                None if words.contains("Batch job submission failed") => failure::classify(&words),
+                // A site's wrapper can fail after the real sbatch has queued the job.
+                None => failure::recognise(&words).unwrap_or_else(|| {
+                    let code = output.code.unwrap_or_default();
+                    Error::new(ErrorKind::Rejected, format!("sbatch failed with exit code {code}"))
+                        .with_reply(&words)
+                        .with_hint("check the command and the script, which a preview or `--dry-run` shows")
+                        .with_may_have_applied(true)
+                }),
             })
         }
     }
@@ -272,7 +282,19 @@ mod tests {
     }
 
     #[test]
-    fn a_success_with_no_id_leaves_the_job_in_doubt() {
-        assert!(read_reply(&Output::new(0, "ok\n", ""), &[]).unwrap_err().may_have_applied());
+    fn only_slurms_own_verdict_leaves_no_doubt() {
+        for (code, stdout, stderr, is_in_doubt) in [
+            (0, "ok\n", "", true),
+            (0, "41\n4712\n", "", true),
+            (1, "", "", true),
+            (124, "", "", true),
+            (255, "", "Connection to login1 closed by remote host.", true),
+            (1, "", "sbatch: error: accounting hook failed", true),
+            (1, "", "sbatch: error: Batch job submission failed: Unspecified error", false),
+            (1, "", "sbatch: error: invalid partition specified: x", false),
+        ] {
+            let error = read_reply(&Output::new(code, stdout, stderr), &[]).unwrap_err();
+            assert_eq!(error.may_have_applied(), is_in_doubt, "{code} {stdout} {stderr}");
+        }
     }
 }

@@ -287,6 +287,9 @@ impl Reply {
                 "use the address that it redirects to",
             ),
             429 => error(ErrorKind::Unavailable, "the server asks for fewer requests", "try later"),
+            // A proxy may have passed the request on before it gave up.
+            408 => error(ErrorKind::Timeout, "the server gave up on the request", "try later")
+                .with_may_have_applied(true),
             400..=499 => error(
                 ErrorKind::Rejected,
                 "the server refused the request",

@@ -19,7 +19,11 @@ use crate::{
     Action, Control, Error, ErrorKind, JobId, JobQuery, JobRecord, Result, Tag,
     client::{
         background::Background,
-        cluster::{Cluster, Site, retry::patiently, unreadable},
+        cluster::{
+            Cluster, Site,
+            retry::{briefly, patiently},
+            unreadable,
+        },
     },
     clock,
     state::{fence::Fence, notes::Submitted, receipt::job_in},
@@ -144,12 +148,10 @@ impl Resolver {
             let findings =
                 search.unwrap_or_else(|error| open.iter().map(|_| Finding::Nothing(error.clone())).collect());
 
-            let offers = findings.iter().zip(&are_fenced).map(|(finding, is_fenced)| match finding {
-                Finding::Job(id) => Fence::Job(id.number()),
-                Finding::NotQueued if is_last => Fence::Void,
-                _ if *is_fenced => Fence::Void,
-                _ => Fence::Open,
-            });
+            let offers = findings
+                .iter()
+                .zip(&are_fenced)
+                .map(|(finding, is_fenced)| offer_for(finding, *is_fenced, is_last));
             let fences = self.offer(site, &open, offers.collect(), end).await;
             let mut watched = Vec::new();
             for (at, finding) in findings.into_iter().enumerate() {
@@ -175,13 +177,28 @@ impl Resolver {
         }
     }
 
+    /// Decides a submission that seems to have been refused. Nothing of it is still on its way, so one search will do.
+    pub(super) async fn confirm_refusal(&self, site: &Site, submitted: &Submitted) -> Verdict {
+        let all = [submitted];
+        let decided = async {
+            let mut finding = briefly(|| self.search(site, &all, false)).await?.remove(0);
+            // So soon, its job cannot have come and gone.
+            let is_fresh = clock::since(submitted.intent.at) < Some(site.capabilities.message_timeout);
+            if is_fresh && let Finding::Nothing(_) = finding {
+                finding = Finding::NotQueued;
+            }
+            let offer = offer_for(&finding, self.are_fenced(site, &all).await[0], true);
+            let fence = self.offer(site, &all, vec![offer], Instant::now()).await?.remove(0);
+            Ok(verdict(submitted, finding, fence, true).unwrap_or(Verdict::Void))
+        };
+        decided.await.unwrap_or_else(Verdict::Unknown)
+    }
+
     /// The jobs that these submissions have become so far. None is given up, so their senders may be at work.
     pub(super) async fn look_up(&self, site: &Site, all: &[Submitted]) -> Result<Vec<Option<JobId>>> {
         let all: Vec<&Submitted> = all.iter().collect();
         let findings = self.search(site, &all, true).await?;
-        let offer = |finding: &Finding| {
-            if let Finding::Job(id) = finding { Fence::Job(id.number()) } else { Fence::Open }
-        };
+        let offer = |finding| offer_for(finding, false, false);
         let fences = self.offer(site, &all, findings.iter().map(offer).collect(), Instant::now()).await?;
         let mut ids = Vec::new();
         for ((submitted, finding), fence) in all.into_iter().zip(findings).zip(fences) {
@@ -394,6 +411,16 @@ impl History {
             (Some(theirs), Some(ours)) => theirs.contains(ours.as_str()),
             _ => true,
         })
+    }
+}
+
+/// What to put in a submission's fence after a search, unless it holds something already.
+fn offer_for(finding: &Finding, is_fenced: bool, is_last: bool) -> Fence {
+    match finding {
+        Finding::Job(id) => Fence::Job(id.number()),
+        Finding::NotQueued if is_last => Fence::Void,
+        _ if is_fenced => Fence::Void,
+        _ => Fence::Open,
     }
 }
 

@@ -7,7 +7,7 @@ use super::{
     doubt::{Verdict, undecided},
 };
 use crate::{
-    Accepted, Error, ErrorKind, Submission,
+    Accepted, Error, ErrorKind, Event, Submission,
     client::cluster::{Site, retry::pauses},
     clock,
     state::notes::Submitted,
@@ -70,9 +70,17 @@ impl Submitter {
                 Ok(accepted) => return Sent::Accepted(accepted),
                 Err(error) => error,
             };
+            let may_pass = error.is_temporary() && error.kind() != ErrorKind::QuotaFull;
+            if may_pass {
+                self.tracker.tell(&Event::WaitingForScheduler(error.clone()));
+            }
             // The turn is kept meanwhile, so that a scheduler in trouble gets no more.
             if error.may_have_applied() {
-                return match self.resolver.resolve(site, std::slice::from_ref(submitted), end).await.pop() {
+                let verdict = match error.kind() {
+                    ErrorKind::Rejected => Some(self.resolver.confirm_refusal(site, submitted).await),
+                    _ => self.resolver.resolve(site, std::slice::from_ref(submitted), end).await.pop(),
+                };
+                return match verdict {
                     Some(Verdict::Job(id)) => Sent::Accepted(Accepted::new(id)),
                     Some(Verdict::Void) => Sent::Void(error.with_may_have_applied(false)),
                     Some(Verdict::Unknown(cause)) => {
@@ -82,10 +90,7 @@ impl Submitter {
                 };
             }
             drop(turn);
-            if !error.is_temporary()
-                || error.kind() == ErrorKind::QuotaFull
-                || tokio::time::Instant::now() >= end
-            {
+            if !may_pass || tokio::time::Instant::now() >= end {
                 return Sent::Refused(error);
             }
             sleep(pause()).await;

@@ -8,7 +8,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::{NewTask, Task, Tracked, Tracker, task::Phase};
+use super::{Event, NewTask, Task, Tracked, Tracker, task::Phase};
 use crate::{
     Action, Control, Error, ErrorKind, JobId, JobQuery, JobState, Result,
     client::{
@@ -94,14 +94,28 @@ impl Tracker {
         if jobs.is_empty() {
             return Vec::new();
         }
-        let attempt = || self.control_once(action, jobs);
-        let results = match action {
-            Action::Cancel => patiently(self.cluster.end_of_patience(), Error::is_temporary, attempt).await,
-            Action::Hold | Action::Release => briefly(attempt).await,
-            Action::Signal(_) | Action::Requeue => attempt().await,
-        };
+        let results = self.repeat(action, || self.control_once(action, jobs)).await;
         let results = results.unwrap_or_else(|error| vec![Err(error); jobs.len()]);
         jobs.iter().zip(results).map(|(job, result)| named(action, &job.id, result)).collect()
+    }
+
+    /// Tries an action as often as is safe and worth it.
+    async fn repeat<T, F>(&self, action: Action, mut attempt: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let may_pass = |error: &Error| {
+            let may_pass = error.is_temporary() && !self.background.is_shut_down();
+            if may_pass {
+                self.tell(&Event::WaitingForScheduler(error.clone()));
+            }
+            may_pass
+        };
+        match action {
+            Action::Cancel => patiently(self.cluster.end_of_patience(), may_pass, attempt).await,
+            Action::Hold | Action::Release => briefly(attempt).await,
+            Action::Signal(_) | Action::Requeue => attempt().await,
+        }
     }
 
     async fn control_once(self: &Arc<Self>, action: Action, jobs: &[&Tracked]) -> Result<Vec<Result<()>>> {
@@ -173,14 +187,7 @@ impl Tracker {
         let request = Control::new(action, ids);
         let sent = async {
             let site = self.cluster.site().await?;
-            let attempt = || self.send(&request);
-            let results = match action {
-                Action::Cancel => {
-                    patiently(self.cluster.end_of_patience(), Error::is_temporary, attempt).await?
-                }
-                Action::Hold | Action::Release => briefly(attempt).await?,
-                Action::Signal(_) | Action::Requeue => attempt().await?,
-            };
+            let results = self.repeat(action, || self.send(&request)).await?;
             let done: Vec<JobId> = ids
                 .iter()
                 .zip(&results)

@@ -27,6 +27,8 @@ pub enum Event {
     WaitingForRoom(Error),
     /// Submissions are waiting, because another process is submitting with the same keys.
     WaitingForKey(Error),
+    /// A submission or a cancel is waiting, because the scheduler does not answer.
+    WaitingForScheduler(Error),
 }
 
 impl Event {
@@ -36,6 +38,17 @@ impl Event {
             Self::Changed(record) => record.key.as_deref(),
             Self::Ended(outcome) => outcome.key(),
             _ => None,
+        }
+    }
+
+    /// What holds the client up, if the event is about that. Show it to whoever is waiting.
+    pub fn cause_of_wait(&self) -> Option<&Error> {
+        match self {
+            Self::Changed(_) | Self::Ended(_) => None,
+            Self::PollFailed(error)
+            | Self::WaitingForRoom(error)
+            | Self::WaitingForKey(error)
+            | Self::WaitingForScheduler(error) => Some(error),
         }
     }
 }
