@@ -98,6 +98,11 @@ fn a_whole_state_folder_of_format_1_gives_the_same_jobs() {
             assert_eq!(client.labelled("old").await.unwrap().len(), 6);
             let log = client.job_for_key("one").await.unwrap().unwrap().log_path(Log::Stdout).await.unwrap();
             assert_eq!(log, Path::new("/tmp/sweep/slurm-2.out"));
+            let mut keys = ContentKeys::new("sweep");
+            let changed = edited_list.map(|line| JobSpec::shell(line).queue("gpu").key(keys.key_for(line)));
+            for result in client.submit_all(changed).await {
+                assert_eq!(result.unwrap_err().kind(), ErrorKind::KeyConflict);
+            }
             let conflict = client.submit(JobSpec::new("other").key("one")).await.unwrap_err();
             assert_eq!((conflict.kind(), cluster.all_jobs().len()), (ErrorKind::KeyConflict, 0));
         }

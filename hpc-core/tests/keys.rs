@@ -112,6 +112,46 @@ fn a_retry_queues_only_what_ended_without_completing() {
         assert_eq!(ids(&before), ["1_0", "1_1", "1_2"]);
         assert_eq!(ids(&after), ["1_0", "2", "1_2"]);
         assert_eq!((ids(&meanwhile), site.jobs_queued()), (ids(&after), 4));
+
+        let restarted = site.client().submit_all(["completes", "fails", "runs"].map(step)).await;
+        assert_eq!(ids(&restarted), ids(&after));
+    });
+}
+
+#[test]
+fn a_working_directory_is_the_same_however_it_is_spelt() {
+    on_a_site(async |site| {
+        let spec = JobSpec::new("work").key("a");
+        let job = site.client().submit(spec.clone()).await.unwrap();
+        for folder in [PathBuf::from("."), std::env::current_dir().unwrap()] {
+            assert_eq!(site.client().submit(spec.clone().workdir(folder)).await.unwrap(), job);
+        }
+    });
+}
+
+#[test]
+fn every_record_has_its_key() {
+    on_a_site(async |site| {
+        let job = site.client().submit_all(["a", "b"].map(step)).await.remove(1).unwrap();
+        let client = site.client();
+        let by_id = client.status([JobId::new(1).task(1)]).await.remove(0).unwrap();
+        let history = client.history(std::time::UNIX_EPOCH).await.unwrap();
+        for mut records in [by_id, client.list().await.unwrap(), history] {
+            assert_eq!(records.pop().unwrap().key.as_deref(), job.key());
+        }
+    });
+}
+
+#[test]
+fn a_stored_dependency_never_means_a_later_job_with_its_id() {
+    on_a_site(async |site| {
+        site.cluster.on("work", [Run::exits(3, MINUTE)]);
+        let parent = site.client().submit(step("a")).await.unwrap();
+        let stored = serde_json::to_string(&JobSpec::new("next").after(&parent)).unwrap();
+        site.cluster.inject(Fault::IdReuse(parent.id().clone()));
+        sleep(8 * MINUTE).await;
+        let error = site.client().submit(serde_json::from_str(&stored).unwrap()).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::DependencyFailed);
     });
 }
 

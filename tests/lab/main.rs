@@ -8,6 +8,7 @@ mod differential;
 mod faults;
 mod gpus;
 mod job_script;
+mod keys;
 mod like_sbatch;
 mod load;
 mod programs;

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, JobId, JobQuery, JobRecord, JobState, Result, Tag, clock,
+    origin::Origin,
     state::notes::{Answer, Intent, Submitted},
 };
 
@@ -47,6 +48,23 @@ async fn keep_true_jobs(cluster: &Cluster, records: &mut Vec<JobRecord>) {
     }
 }
 
+/// Gives records the keys that their jobs were submitted with.
+pub(super) async fn add_keys(cluster: &Cluster, records: Vec<&mut JobRecord>) {
+    let tagged: Vec<_> = records.into_iter().filter_map(|record| Some((Tag::of(record)?, record))).collect();
+    let mut tags: Vec<Tag> = tagged.iter().map(|(tag, _)| tag.clone()).collect();
+    tags.dedup();
+    if tags.is_empty() {
+        return;
+    }
+    let Ok(store) = cluster.store().await else { return };
+    let details = store.read(move |notes| notes.details(&tags)).await.unwrap_or_default();
+    for (tag, record) in tagged {
+        if let Some(key) = details.get(&tag).and_then(|details| details.key_of(&record.id)) {
+            record.key = Some(key.to_string());
+        }
+    }
+}
+
 /// The caller's jobs in the live queue, in order of id.
 pub(super) async fn list(cluster: &Cluster) -> Result<Vec<JobRecord>> {
     let query = JobQuery::mine();
@@ -75,7 +93,9 @@ pub(super) async fn history(cluster: &Cluster, since: SystemTime) -> Result<Vec<
     keep_true_jobs(cluster, &mut past).await;
     // History lags, and may keep a row under an array's bare id.
     let mut records: BTreeMap<JobId, JobRecord> = BTreeMap::new();
-    for record in past.into_iter().chain(list(cluster).await?) {
+    let live = list(cluster).await?;
+    let queued: BTreeSet<JobId> = live.iter().map(|record| record.id.clone()).collect();
+    for record in past.into_iter().chain(live) {
         if record.id.index().is_some() {
             records.remove(&record.id.whole());
         }
@@ -88,7 +108,19 @@ pub(super) async fn history(cluster: &Cluster, since: SystemTime) -> Result<Vec<
         records.insert(record.id.clone(), record);
     }
     records.retain(|_, record| record.ended.is_none_or(|ended| ended >= since));
-    Ok(fate::with_own_word(cluster, records.into_values().collect()).await)
+    let mut records = fate::with_own_word(cluster, records.into_values().collect()).await;
+    // What has left the queue no longer waits or runs, whatever its last row in history says.
+    let stale: Vec<&mut JobRecord> = records
+        .iter_mut()
+        .filter(|record| !record.state.is_final() && !queued.contains(&record.id))
+        .collect();
+    let subject = |record: &JobRecord| Subject::new(record.id.clone(), Arc::new(Origin::of(record, None)));
+    let subjects: Vec<Subject> = stale.iter().map(|record| subject(record)).collect();
+    let fates = fate::investigate(cluster, &subjects).await;
+    for (record, found) in stale.into_iter().zip(subjects.into_iter().zip(fates)) {
+        *record = record_of(found);
+    }
+    Ok(records)
 }
 
 /// Each attempt of a job, oldest first.

@@ -117,7 +117,8 @@ impl Client {
     /// has its own handle, logs and outcome. Dropping the future is as for [`submit`](Self::submit).
     pub async fn submit_all(&self, specs: impl IntoIterator<Item = JobSpec>) -> Vec<Result<Job>> {
         let mut splitter = Splitter::default();
-        let items: Vec<_> = specs.into_iter().map(|spec| splitter.split(spec)).collect();
+        let mut items: Vec<_> = specs.into_iter().map(|spec| splitter.split(spec)).collect();
+        self.0.submitter.refuse_changed_lists(&mut items).await;
         let count = items.len();
         Submissions::new(self.clone(), self.0.submitter.start(stream::iter(items))).in_order(count).await
     }
@@ -228,15 +229,19 @@ impl Client {
         let ids: Vec<JobId> = ids.into_iter().map(Into::into).collect();
         let found = self.0.tracker.identify(&ids).await.into_iter();
         let records = found.map(|tasks| Ok(tasks?.into_iter().map(find::record_of).collect()));
-        records
+        let mut results: Vec<Result<Vec<JobRecord>>> = records
             .zip(&ids)
             .map(|(records, id)| records.map_err(|error: Error| error.during(format!("find job {id}"))))
-            .collect()
+            .collect();
+        find::add_keys(&self.0.cluster, Vec::from_iter(results.iter_mut().flatten().flatten())).await;
+        results
     }
 
     /// The caller's jobs in the live queue, with those that ended lately, in order of id.
     pub async fn list(&self) -> Result<Vec<JobRecord>> {
-        find::list(&self.0.cluster).await
+        let mut records = find::list(&self.0.cluster).await?;
+        find::add_keys(&self.0.cluster, records.iter_mut().collect()).await;
+        Ok(records)
     }
 
     /// The caller's jobs that had not ended by this time, in order of id: those in history and in the live queue.
@@ -245,7 +250,10 @@ impl Client {
     ///
     /// [`Unsupported`](ErrorKind::Unsupported) where the cluster keeps no history, or the scheduler's.
     pub async fn history(&self, since: SystemTime) -> Result<Vec<JobRecord>> {
-        find::history(&self.0.cluster, since).await.map_err(|error| error.during("list past jobs"))
+        let found = find::history(&self.0.cluster, since).await;
+        let mut records = found.map_err(|error| error.during("list past jobs"))?;
+        find::add_keys(&self.0.cluster, records.iter_mut().collect()).await;
+        Ok(records)
     }
 
     /// Follows whichever job has this id now, ours or not. To find a job after a restart, use

@@ -92,6 +92,13 @@ impl Fingerprint {
             // None of these makes it another job.
             object
                 .retain(|name, _| !["key", "retry_failed", "label", "script_file"].contains(&name.as_str()));
+            for dependency in
+                object.get_mut("dependencies").and_then(Value::as_array_mut).into_iter().flatten()
+            {
+                if let Value::Object(dependency) = dependency {
+                    dependency.remove("origin");
+                }
+            }
             for (name, value) in object.iter().filter(|(name, _)| *name != "format") {
                 let sum = checksum::of(value.to_string().as_bytes());
                 fields.push(format!("{name}={:x}", sum >> 32));
@@ -121,9 +128,12 @@ impl Fingerprint {
         names
     }
 
-    pub(crate) fn differs_only_in_resources(&self, other: &Self) -> bool {
+    /// Whether both are for one job, given that they run in the same directory, however that is spelt.
+    pub(crate) fn is_same_job(&self, other: &Self, resources_may_differ: bool) -> bool {
         let names = self.differences(other);
-        !names.is_empty() && names.iter().all(|name| RESOURCES.contains(name))
+        let may_differ =
+            |name: &&str| *name == "workdir" || (resources_may_differ && RESOURCES.contains(name));
+        self.digest == other.digest || (!names.is_empty() && names.iter().all(may_differ))
     }
 }
 
@@ -152,13 +162,10 @@ mod tests {
         assert_eq!(Fingerprint::of(&spec.clone().key("k").label("l").retry_failed(true)), print);
 
         let larger = Fingerprint::of(&spec.clone().memory(Memory::gib(8)));
-        assert_eq!(
-            (print.differences(&larger), print.differs_only_in_resources(&larger)),
-            (vec!["memory"], true)
-        );
+        assert_eq!((print.differences(&larger), print.is_same_job(&larger, true)), (vec!["memory"], true));
         let other = Fingerprint::of(&spec.arg("2").queue("gpu"));
         assert_eq!(
-            (print.differences(&other), print.differs_only_in_resources(&other)),
+            (print.differences(&other), print.is_same_job(&other, true)),
             (vec!["args", "queue"], false)
         );
     }

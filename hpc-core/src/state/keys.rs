@@ -1,7 +1,7 @@
 //! Which submission each key stands for.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     io,
     sync::Arc,
 };
@@ -31,6 +31,8 @@ pub(crate) struct Claim {
 pub(crate) struct Holder {
     pub(crate) claim: Claim,
     pub(crate) submitted: Arc<Submitted>,
+    /// The specs of the jobs that it has replaced, by retries.
+    pub(crate) replaced: Vec<Fingerprint>,
 }
 
 /// A submission that is to take keys.
@@ -140,9 +142,11 @@ impl Keys<'_> {
             }
         }
         let mut holders = HashMap::new();
-        for (key, uses) in uses {
-            if let Some((tag, claim)) = uses.into_iter().rfind(|(tag, _)| standing.contains_key(tag)) {
-                holders.insert(key, Holder { claim, submitted: standing[&tag].clone() });
+        for (key, mut uses) in uses {
+            uses.retain(|(tag, _)| standing.contains_key(tag));
+            if let Some((tag, claim)) = uses.pop() {
+                let replaced = uses.into_iter().map(|(_, claim)| claim.spec).collect();
+                holders.insert(key, Holder { claim, submitted: standing[&tag].clone(), replaced });
             }
         }
         Ok(holders)
@@ -173,6 +177,31 @@ impl Keys<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The lists that format 1 stored, and of whose entries none is among these keys and digests.
+    pub(crate) fn unmatched_lists(&self, keys: &[(Arc<str>, Uuid)]) -> io::Result<HashSet<String>> {
+        if !self.0.has_imported() {
+            return Ok(HashSet::new());
+        }
+        let mut stored = keys.to_vec();
+        self.use_stored_names(&mut stored)?;
+        let (mut lengths, mut matched) = (HashMap::<&str, u64>::new(), HashSet::new());
+        for ((key, _), (stored, _)) in keys.iter().zip(&stored) {
+            let Some((list, _)) = ContentKeys::parse(key) else { continue };
+            *lengths.entry(list).or_default() += 1;
+            if key != stored {
+                matched.insert(list);
+            }
+        }
+        let mut unmatched = HashSet::new();
+        for (list, length) in lengths.into_iter().filter(|(list, _)| !matched.contains(list)) {
+            let places: Vec<Arc<str>> = (1..=length).map(|place| format!("{list}:{place}").into()).collect();
+            if !self.holders(&places)?.is_empty() {
+                unmatched.insert(list.to_owned());
+            }
+        }
+        Ok(unmatched)
     }
 
     /// Takes all the keys, or none if another caller has changed one since it was read.

@@ -1,8 +1,12 @@
 //! Commands on jobs that exist.
 
-use std::{collections::HashSet, io, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    io,
+    time::Duration,
+};
 
-use hpc_sdk::{Action, Connection, Error, ErrorKind, Event, Job, JobId, Log, Result};
+use hpc_sdk::{Action, Connection, Error, ErrorKind, Job, JobId, Log, Result};
 use serde_json::json;
 
 use crate::{
@@ -40,6 +44,14 @@ async fn labelled(cluster: &Connection, label: Option<&str>) -> Result<Vec<Job>>
     Some(cluster.labelled(label).await?).filter(|jobs| !jobs.is_empty()).ok_or_else(none)
 }
 
+/// Leaves out a job whose key has passed to a later one, as by a retry. They come in order of id.
+fn without_replaced(mut jobs: Vec<Job>) -> Vec<Job> {
+    let holders: HashMap<String, JobId> =
+        jobs.iter().filter_map(|job| Some((job.key()?.to_owned(), job.id().whole()))).collect();
+    jobs.retain(|job| job.key().is_none_or(|key| holders[key] == job.id().whole()));
+    jobs
+}
+
 pub(crate) async fn status(
     cluster: &Connection,
     ids: &[JobId],
@@ -66,7 +78,7 @@ pub(crate) async fn wait(
     out: Output,
 ) -> Result<u8> {
     let (jobs, code) = match ids {
-        [] => (labelled(cluster, label).await?, 0),
+        [] => (without_replaced(labelled(cluster, label).await?), 0),
         _ => successes(cluster.jobs(ids).await),
     };
     let mut seen = HashSet::new();
@@ -110,7 +122,7 @@ pub(crate) async fn with_progress<T>(
         loop {
             tokio::select! {
                 _ = ticks.tick() => show(),
-                Some(event) = events.next() => if let Event::PollFailed(error) | Event::WaitingForRoom(error) = event
+                Some(event) = events.next() => if let Some(error) = event.cause_of_wait()
                     && last.replace(error.kind()) != Some(error.kind())
                 {
                     output::remark(format_args!("still waiting: {}", error.cause_text()));
@@ -144,7 +156,7 @@ pub(crate) async fn cancel(
 }
 
 pub(crate) async fn control(cluster: &Connection, action: Action, ids: &[JobId], out: Output) -> Result<u8> {
-    let results = cluster.control(action, ids).await;
+    let results = with_progress(cluster, cluster.control(action, ids), || {}).await;
     let (done, code) =
         successes(results.into_iter().zip(ids).map(|(result, id)| result.map(|()| id.clone())));
     show_result(cluster, &done, out).await.map(|()| code)

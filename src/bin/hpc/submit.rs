@@ -31,6 +31,13 @@ pub(crate) async fn submit(cluster: &Connection, args: SubmitArgs, out: Output) 
     if args.key.as_ref().is_some_and(|key| key.trim().is_empty()) {
         return Err(Error::invalid("--key", "it is empty").with_hint("give a key, or leave the flag out"));
     }
+    if args.key.is_some() && !cluster.profile().keeps_state {
+        return Err(Error::invalid(
+            "--key",
+            "the profile keeps no state, so the key would be forgotten at once",
+        )
+        .with_hint("remove `keeps_state = false` from the profile"));
+    }
     if let Some((number, _)) =
         commands.iter().find(|(_, line)| line.ends_with('\\') && !line.ends_with("\\\\"))
     {

@@ -278,7 +278,7 @@ async fn receipts_of(cluster: &Cluster, subjects: &[&Subject]) -> Result<Vec<Opt
         .collect())
 }
 
-async fn notes_of(cluster: &Cluster, subjects: &[&Subject]) -> Result<Vec<TaskNotes>> {
+pub(in crate::client) async fn notes_of(cluster: &Cluster, subjects: &[&Subject]) -> Result<Vec<TaskNotes>> {
     let job = |subject: &Subject| (subject.id.whole(), subject.tag().cloned());
     let mut jobs: Vec<_> = subjects.iter().map(|subject| job(subject)).collect();
     jobs.dedup();

@@ -8,7 +8,7 @@ mod subject;
 
 use std::{sync::Arc, time::Duration};
 
-pub(super) use gather::{found_logs, investigate, note_ends, of_listed, query_for, with_own_word};
+pub(super) use gather::{found_logs, investigate, note_ends, notes_of, of_listed, query_for, with_own_word};
 pub(super) use identify::{identify, origin_of};
 pub(super) use subject::Subject;
 

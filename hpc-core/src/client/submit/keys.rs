@@ -15,7 +15,7 @@ use super::{
     pack::{Item, Splitter},
 };
 use crate::{
-    Error, ErrorKind, Event, JobId, JobSpec, JobState, Result, Tag,
+    ContentKeys, Error, ErrorKind, Event, JobId, JobSpec, JobState, Result, Tag,
     client::{
         cluster::Site,
         fate::origin_of,
@@ -65,8 +65,8 @@ impl Origins {
 /// Why a key cannot stand for both this item and its holder, if it cannot.
 fn conflict(site: &Site, item: &Item, holder: &Holder) -> Option<Error> {
     let (key, stored) = (item.key.as_ref()?, &holder.claim.spec);
-    let is_same = key.spec.digest == stored.digest
-        || (key.retries_failed && key.spec.differs_only_in_resources(stored));
+    let mut specs = holder.replaced.iter().chain([stored]);
+    let is_same = specs.any(|spec| key.spec.is_same_job(spec, key.retries_failed));
     let workdir = site.workdir(&item.template.spec).ok();
     let difference = match (holder.submitted.intent.workdir.as_deref(), key.spec.differences(stored)) {
         (Some(there), _) if workdir.is_some_and(|here| here != Path::new(there)) => {
@@ -78,8 +78,14 @@ fn conflict(site: &Site, item: &Item, holder: &Holder) -> Option<Error> {
     };
     let job = job_id(holder)
         .map_or_else(|| format!("submission {}", holder.submitted.tag), |id| format!("job {id}"));
-    let error = Error::new(ErrorKind::KeyConflict, format!("{:?} stands for {job}, {difference}", key.name));
-    Some(error.with_field("key").with_hint("give each different job its own key, or forget this one first"))
+    let (name, hint) = match ContentKeys::parse(&key.name) {
+        Some((list, _)) => {
+            (format!("this entry of {list:?}"), "submit the list as before, or under another key")
+        }
+        None => (format!("{:?}", key.name), "give each different job its own key, or forget this one first"),
+    };
+    let error = Error::new(ErrorKind::KeyConflict, format!("{name} stands for {job}, {difference}"));
+    Some(error.with_field("key").with_hint(hint))
 }
 
 impl Submitter {
@@ -129,6 +135,7 @@ impl Submitter {
                 retried.extend(job.tasks.iter().cloned());
             }
         }
+        self.tracker.wait_for_cancelled(&retried).await;
         self.tracker.wait_until_settled(&retried).await;
         for ((mut item, tag), job) in known.into_iter().zip(jobs) {
             let has_failed = |job: &Tracked| {
@@ -153,6 +160,38 @@ impl Submitter {
         }
         sorted.to_send.sort_by_key(|item| item.place);
         sorted
+    }
+
+    /// Format 1 kept only a digest of each whole spec in a list. If a setting that they share has changed, every entry
+    /// looks new, and would run again.
+    pub(in crate::client) async fn refuse_changed_lists(&self, items: &mut [(usize, Result<Item>)]) {
+        let entry = |item: &Result<Item>| {
+            let key = item.as_ref().ok()?.key.as_ref()?;
+            ContentKeys::parse(&key.name).map(|_| (key.name.clone(), key.spec.digest))
+        };
+        let keys: Vec<_> = items.iter().filter_map(|(_, item)| entry(item)).collect();
+        if keys.is_empty() {
+            return;
+        }
+        let lists =
+            async { self.cluster.key_store().await?.keys(move |store| store.unmatched_lists(&keys)).await };
+        let lists = lists.await;
+        for (_, item) in items {
+            let Some((key, _)) = entry(item) else { continue };
+            let error = match (&lists, ContentKeys::parse(&key)) {
+                (Err(error), _) => error.clone(),
+                (Ok(lists), Some((list, _))) if lists.contains(list) => {
+                    let cause = format!(
+                        "{list:?} stands for a list from release 0.1.0, whose jobs all differ from these"
+                    );
+                    Error::new(ErrorKind::KeyConflict, cause)
+                        .with_field("key")
+                        .with_hint("submit it with the settings that it had then, or under another key")
+                }
+                _ => continue,
+            };
+            *item = Err(error.during("submit"));
+        }
     }
 
     async fn holders_for(&self, items: &mut [Item]) -> Result<HashMap<Arc<str>, Holder>> {

@@ -350,12 +350,30 @@ impl Tracker {
         }
     }
 
+    /// Gives jobs that any client has cancelled the time to end.
+    pub(super) async fn wait_for_cancelled(self: &Arc<Self>, tasks: &[Arc<Task>]) {
+        let open: Vec<_> = tasks.iter().filter(|task| !task.state().is_final()).collect();
+        let subjects: Vec<Subject> = open.iter().map(|task| task.subject(Instant::now())).collect();
+        let notes = fate::notes_of(&self.cluster, &Vec::from_iter(&subjects)).await.unwrap_or_default();
+        let mut cancelled = Vec::new();
+        for (place, task) in open.into_iter().enumerate() {
+            if subjects[place].was_cancelled || notes.get(place).is_some_and(|notes| notes.was_cancelled) {
+                cancelled.push(task.clone());
+            }
+        }
+        self.expect_end(&cancelled);
+        self.wait_a_while(cancelled).await;
+    }
+
     /// Gives jobs that have left the queue the time that evidence of their end may take.
     pub(super) async fn wait_until_settled(self: &Arc<Self>, tasks: &[Arc<Task>]) {
-        let unsettled: Vec<_> = tasks.iter().filter(|task| task.is_unsettled()).collect();
+        self.wait_a_while(tasks.iter().filter(|task| task.is_unsettled()).cloned().collect()).await;
+    }
+
+    async fn wait_a_while(self: &Arc<Self>, tasks: Vec<Arc<Task>>) {
         let limits = &self.cluster.profile().limits;
         let all = async {
-            for task in unsettled {
+            for task in &tasks {
                 if self.wait(task).await.is_err() {
                     return;
                 }
