@@ -270,7 +270,10 @@ impl Tracker {
         let has_event_readers = self.readers.follow_all_jobs();
         let (tick, in_full, query) = {
             let mut table = lock(&self.table);
-            if matches!(poll, Poll::States | Poll::Details) {
+            // This goes through all jobs, which costs little beside a request to a cluster.
+            if matches!(poll, Poll::States | Poll::Details)
+                || (poll == Poll::Started && !site.is_in_process())
+            {
                 table.forget_unwanted(has_event_readers);
             }
             let ending = table.count_early_poll(EARLY_PAUSES.len() as u8);

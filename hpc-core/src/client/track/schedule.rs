@@ -24,7 +24,7 @@ const DETAILS_EVERY: usize = 8;
 /// A poll of very many jobs weighs on the scheduler, so each so many add an interval to the pause.
 const JOBS_AN_INTERVAL: usize = 20_000;
 /// On average, a poll asks about no more waiting jobs than this.
-const WAITING_JOBS_A_POLL: usize = 5_000;
+const WAITING_JOBS_A_POLL: usize = 1_000;
 /// A failure that will not pass by itself reaches those who wait once it has come this often in a row.
 const PERSISTENT: u32 = 3;
 
@@ -193,7 +193,7 @@ mod tests {
             ((10, 1, false, 8), "10 30 70 115 160 205 250 295:Details"),
             ((10, 101, true, 8), "10 20 30 40 50 60 70 80"),
             ((1, 1, true, 7), "1 3 7 15 25 35 45"),
-            ((10, 15_000, true, 4), "10:Started 20:Started 30 40:Started"),
+            ((10, 3_000, true, 4), "10:Started 20:Started 30 40:Started"),
             ((10, 40_000, true, 3), "10:Started 30:Started 60:Started"),
         ] {
             assert_eq!(polls(first, jobs, has_changes, count), expected);
