@@ -270,10 +270,7 @@ impl Tracker {
         let has_event_readers = self.readers.follow_all_jobs();
         let (tick, in_full, query) = {
             let mut table = lock(&self.table);
-            // This goes through all jobs, which costs little beside a request to a cluster.
-            if matches!(poll, Poll::States | Poll::Details)
-                || (poll == Poll::Started && !site.is_in_process())
-            {
+            if matches!(poll, Poll::States | Poll::Details) {
                 table.forget_unwanted(has_event_readers);
             }
             let ending = table.count_early_poll(EARLY_PAUSES.len() as u8);
@@ -298,6 +295,10 @@ impl Tracker {
             Err(error) => return Some(Findings { queue_error: Some(error), ..Findings::default() }),
         };
         let (questions, changed) = self.change(|table| {
+            // The backend could not leave out waiting jobs, so all are gone through anyway.
+            if poll == Poll::Started && listing.states().any(|(_, state)| state.is_waiting()) {
+                table.forget_unwanted(has_event_readers);
+            }
             table.observe_states(listing, query.skips_waiting, &site.capabilities, tick, Instant::now())
         });
         let findings = self.inquire(site, questions.need_details, questions.absent, tick).await;
