@@ -1,4 +1,4 @@
-//! What needs no cluster, at a usual size and at ten times that: `cargo bench --bench offline`.
+//! What needs no cluster, at a usual size and beyond: `cargo bench --bench offline`.
 
 mod common;
 
@@ -96,7 +96,9 @@ fn convert(lines: usize) {
 #[tokio::main(flavor = "current_thread", start_paused = true)]
 async fn main() {
     for count in [10_000, 100_000, 1_000_000] {
-        through_the_fake(count).await;
+        for _ in 0..3 {
+            through_the_fake(count).await;
+        }
     }
     [500, 5000].into_iter().for_each(resolve);
     for count in [10_000, 100_000] {
