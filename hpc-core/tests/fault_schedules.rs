@@ -386,6 +386,14 @@ fn no_storm_loses_doubles_or_misreports_a_job() {
     assert!(seeds.count() == 1 || (kinds.len(), folders.len()) == (10, 5), "some kind of fault never came");
 }
 
+/// Jobs that still ran made history look complete, although a clock that was far ahead had hidden those that had ended.
+#[test]
+fn storms_that_once_doubled_a_job_do_not() {
+    for seed in [1797, 5526, 9146] {
+        assert_eq!(run(seed, Weather::of(seed), |cluster| cluster).0, Ok(()), "seed {seed}");
+    }
+}
+
 #[test]
 fn a_seed_replays() {
     for seed in 0..30 {

@@ -328,10 +328,14 @@ impl Resolver {
         let from = |leeway: Duration| {
             own_jobs(clusters).since(since.checked_sub(leeway).unwrap_or(SystemTime::UNIX_EPOCH))
         };
+        let is_from_today = |record: &JobRecord| {
+            let latest = record.submitted.max(record.started).max(record.ended);
+            latest.is_some_and(|time| clock::since(time).is_none_or(|age| age < DAY))
+        };
         let listing = match self.cluster.history(&from(DAY)).await {
             Ok(None) => return Ok(None),
-            Ok(Some(listing)) if !listing.records.is_empty() => listing,
-            // That is also what a clock that is far ahead would bring about.
+            Ok(Some(listing)) if listing.records.iter().any(is_from_today) => listing,
+            // Nothing shows that the scheduler's clock is near ours. If ours is far ahead, the job was missed.
             _ => self.cluster.history(&from(DAY * 90)).await?.unwrap_or_default(),
         };
         unreadable(&listing).map_or(Ok(()), Err)?;
