@@ -2,7 +2,11 @@
 
 use std::{os::unix::fs::PermissionsExt, time::SystemTime};
 
-use hpc_sdk::prelude::*;
+use hpc_sdk::{
+    async_trait,
+    prelude::*,
+    runner::{Command, CommandRunner, LocalRunner, Output},
+};
 
 use crate::Lab;
 
@@ -64,4 +68,36 @@ fn a_retry_follows_a_cancel_at_once_and_replaces_the_job_in_its_label() {
     assert!(retried.starts_with("1_0\n") && !retried.contains("1_1"), "{retried}");
     assert_eq!(lab.out(submit), retried);
     assert_eq!(lab.out("hpc wait --label run --json").lines().count(), 2);
+}
+
+/// Runs each command as a user, as `sudo -u` would.
+#[derive(Debug)]
+struct AsUser(&'static str);
+
+#[async_trait]
+impl CommandRunner for AsUser {
+    async fn run(&self, command: &Command) -> hpc_sdk::Result<Output> {
+        let mut command = command.clone();
+        let program = std::mem::replace(&mut command.program, "setpriv".into());
+        let before = ["--reuid", self.0, "--regid", self.0, "--clear-groups", &program];
+        command.args.splice(0..0, before.map(String::from));
+        LocalRunner.run(&command).await
+    }
+
+    fn is_local(&self) -> bool {
+        true
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs slurm-lab"]
+async fn users_behind_one_process_keep_their_own_keys() {
+    let lab = Lab::up("");
+    let commands = lab.variable("PATH").split(':').next().unwrap();
+    for (user, number) in [("root", 1), ("slurmlab", 2), ("root", 1), ("slurmlab", 2)] {
+        let slurm = Slurm::new().commands_in(commands).config_file(lab.variable("SLURM_CONF"));
+        let client = Client::with_profile(slurm.runner(AsUser(user)), lab.profile());
+        let job = client.submit(JobSpec::new("true").workdir("/tmp").hold(true).key("step")).await.unwrap();
+        assert_eq!((job.id().number(), job.status().await.unwrap().user.as_deref()), (number, Some(user)));
+    }
 }

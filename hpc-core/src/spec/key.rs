@@ -152,8 +152,23 @@ fn without_unset(value: Value) -> Value {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
     use crate::Memory;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_content_key_gives_back_its_list(list in "(:|1|\n|\\PC){0,8}", entry in "\\PC{0,8}") {
+            let mut keys = ContentKeys::new(&list);
+            for earlier in 0..3 {
+                let key = keys.key_for(&entry);
+                prop_assert_eq!(ContentKeys::parse(&key), Some((list.as_str(), earlier)));
+            }
+        }
+    }
 
     #[test]
     fn the_fields_that_differ_are_named() {

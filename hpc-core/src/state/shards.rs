@@ -119,3 +119,27 @@ pub(super) fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
     file.sync_data()?;
     std::fs::rename(draft, path)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_row_is_one_line_and_no_part_of_it_is_a_row(text in "(\n|\"|\\\\|\\PC){0,12}") {
+            let (topic, mut lines) = (Topic::named("key", &text), Lines::default());
+            lines.push(topic, &[&text]);
+            let line = &lines.0[&topic.shard];
+            prop_assert_eq!(line.iter().position(|byte| *byte == b'\n'), Some(line.len() - 1));
+            prop_assert!(by_shard([topic])[&topic.shard].has(line));
+            prop_assert_eq!(parse(line), Some([text]));
+            for length in 0..line.len() - 1 {
+                prop_assert_eq!(parse::<[String; 1]>(&line[..length]), None);
+            }
+        }
+    }
+}
