@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 
 use common::{all, memory};
 use hpc_sdk::{
-    Family, Inventory, JobQuery, Node, NodeGpus, Submission,
+    Family, Node, NodeGpus, Submission,
+    backend::{Inventory, JobQuery},
     batch::{self, Source},
     prelude::*,
     runner::Output,

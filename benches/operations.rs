@@ -5,7 +5,7 @@ mod common;
 use std::{process::Command, time::Instant};
 
 use common::{all, variable};
-use hpc_sdk::{JobQuery, prelude::*};
+use hpc_sdk::{backend::JobQuery, prelude::*};
 
 async fn timed<T>(cells: &mut Vec<String>, work: impl Future<Output = T>) -> T {
     let start = Instant::now();

@@ -11,7 +11,7 @@
 //! ```
 
 pub use hpc_core::batch::*;
-use hpc_core::{Error, Family, Native, Profile, Result};
+use hpc_core::{Error, Family, Native, Profile, Result, backend::Syntax};
 
 /// Reads a script by the rules of the scheduler that it was written for. One with both kinds of directive is read
 /// as its target would read it.

@@ -11,8 +11,10 @@
 //! # Ok(()) }
 //! ```
 //!
-//! For a cluster, depend on `hpc-slurm` or `hpc-lsf`, which re-export all of this.
+//! For a cluster, depend on `hpc-slurm` or `hpc-lsf`, which re-export all of this. To support another scheduler, see
+//! [`backend`]. The crates are for Unix.
 
+pub mod backend;
 pub mod batch;
 mod client;
 mod clock;
@@ -31,9 +33,6 @@ mod origin;
 pub mod profile;
 mod record;
 pub mod runner;
-mod scheduler;
-pub mod script;
-pub mod shell;
 mod signal;
 mod spec;
 mod state;
@@ -44,28 +43,24 @@ pub mod testing;
 pub mod text;
 pub mod units;
 
-pub use async_trait::async_trait;
+use backend::*;
+pub use backend::{
+    Accepted, Scheduler, Submission,
+    scheduler::{Action, Preview},
+};
 pub use client::{Client, Event, Events, Job, JobRef, Log, LogFollower, Submissions};
 pub use error::{Error, ErrorKind, Result};
-pub use gpu::{
-    Card, ComputeCapability, GpuFacts, GpuMode, GpuOption, GpuPlan, GpuRequest, GpuScope, GpuUnit, GpuVendor,
-    Inventory,
-};
+pub use gpu::{Card, ComputeCapability, GpuFacts, GpuMode, GpuRequest, GpuScope, GpuVendor};
 pub use id::JobId;
 pub use inventory::{Node, NodeGpus, NodeState, Queue, Shares};
 pub use local::{Local, LocalGpu};
-pub use log_path::{LogPath, PathPart, Streams};
 pub use profile::Profile;
 pub use record::{AllocatedGpus, JobRecord, JobState, Outcome, StartFailure};
-pub use scheduler::{
-    Accepted, Action, Capabilities, ClusterAddress, Control, JobQuery, Listing, Preview, Scheduler,
-};
 pub use signal::Signal;
 pub use spec::{
-    Array, Condition, ContentKeys, Dependency, EnvValue, Family, HostMemory, JobSpec, Launcher, Layout,
-    Native, Program, ScriptFile, Warning,
+    Array, Condition, ContentKeys, Dependency, EnvValue, Family, HostMemory, JobSpec, Launcher, Native,
+    Program, ScriptFile, Warning,
 };
-pub use submission::{Presence, Submission};
 pub use tag::Tag;
 pub use units::Memory;
 

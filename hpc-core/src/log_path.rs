@@ -12,7 +12,7 @@ pub struct LogPath(Vec<PathPart>);
 /// A piece of a [`LogPath`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum PathPart {
+enum PathPart {
     /// Literal text.
     Text(String),
     /// The job's number, which an array's tasks share.
@@ -55,11 +55,6 @@ impl LogPath {
     /// Whether the path holds the job's number, so that no other job has used it.
     pub fn has_number(&self) -> bool {
         self.0.contains(&PathPart::Number)
-    }
-
-    /// Its pieces, in order.
-    pub fn parts(&self) -> &[PathPart] {
-        &self.0
     }
 
     /// The path in another notation: text goes through `escape`, and the places become `number` and `index`.

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use hpc_core::{
-    Action, JobRecord, Listing, Node, Queue,
+    Action, JobRecord, Node, Queue,
+    backend::Listing,
     prelude::*,
     testing::{Call, FakeCluster, Fault, MockScheduler, Run},
 };

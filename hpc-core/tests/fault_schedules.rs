@@ -14,8 +14,8 @@ use std::{
 
 use futures_util::future::{join_all, try_join_all};
 use hpc_core::{
-    Accepted, Capabilities, Control, Error, JobQuery, JobRecord, Listing, Node, Preview, Queue, Submission,
-    async_trait,
+    Accepted, Error, JobRecord, Node, Preview, Queue, Submission,
+    backend::{Capabilities, Control, JobQuery, Listing, async_trait},
     prelude::*,
     testing::{self, Call, FakeCluster, Fault, Run},
 };

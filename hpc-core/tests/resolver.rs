@@ -1,6 +1,6 @@
 //! The resolver against generated clusters whose true hardware the test knows.
 
-use hpc_core::{Family, Inventory, Node, NodeGpus, Submission, hostlist, prelude::*};
+use hpc_core::{Family, Node, NodeGpus, Submission, backend::Inventory, hostlist, prelude::*};
 use proptest::{prelude::*, sample::select};
 
 /// A card as it really is, and the names that sites give it.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hpc_core::{Array, JobId, Memory, Profile, hostlist, shell, units};
+use hpc_core::{Array, JobId, Memory, Profile, backend::shell, hostlist, units};
 use proptest::prelude::*;
 
 proptest! {

@@ -15,7 +15,7 @@ impl Host {
         let line = |device: &Device| {
             device.fault.iter().fold(device.name.clone(), |name, fault| format!("{name}: {fault}"))
         };
-        let variables = hpc_core::script::GPU_VARIABLES
+        let variables = hpc_core::backend::script::GPU_VARIABLES
             .iter()
             .filter_map(|name| Some(format!("{name}={}", self.variable(name)?)));
         let evidence = devices.iter().map(line).chain(variables).collect::<Vec<_>>().join("\n");

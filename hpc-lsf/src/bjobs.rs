@@ -1,6 +1,10 @@
 use std::{collections::HashSet, time::SystemTime};
 
-use hpc_core::{AllocatedGpus, JobId, JobQuery, JobRecord, JobState, Listing, Result, runner::Output};
+use hpc_core::{
+    AllocatedGpus, JobId, JobRecord, JobState, Result,
+    backend::{JobQuery, Listing},
+    runner::Output,
+};
 use serde::Deserialize;
 
 use crate::{Lsf, values};

@@ -1,9 +1,12 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use hpc_core::{
-    Accepted, Condition, Dependency, Error, JobId, JobSpec, LogPath, Native, Result, Submission,
+    Accepted, Condition, Dependency, Error, JobId, JobSpec, Native, Result, Submission,
+    backend::{
+        LogPath,
+        script::{self, Dialect, LogMode, OwnTask},
+    },
     runner::{Command, Output},
-    script::{self, Dialect, LogMode, OwnTask},
     units::whole_minutes,
 };
 

@@ -1,6 +1,10 @@
 use std::collections::HashMap;
 
-use hpc_core::{Action, Control, Error, ErrorKind, JobId, JobQuery, JobState, Result, runner::Output};
+use hpc_core::{
+    Action, Error, ErrorKind, JobId, JobState, Result,
+    backend::{Control, JobQuery},
+    runner::Output,
+};
 
 use crate::{Lsf, bjobs::IDS_A_CALL, failure, values};
 

@@ -1,6 +1,6 @@
 //! The argument of `bsub -gpu`.
 
-use hpc_core::{Error, GpuMode, GpuPlan, GpuRequest, GpuScope, GpuVendor, Memory, Native, Result};
+use hpc_core::{Error, GpuMode, GpuRequest, GpuScope, GpuVendor, Memory, Native, Result, backend::GpuPlan};
 
 /// Reads a `-gpu` string. Keys with no typed field, such as `glink`, come back as a native option.
 ///

@@ -5,7 +5,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use hpc_core::{AllocatedGpus, Error, ErrorKind, GpuScope, JobQuery, JobRecord, JobState, Listing, Result};
+use hpc_core::{
+    AllocatedGpus, Error, ErrorKind, GpuScope, JobRecord, JobState, Result,
+    backend::{JobQuery, Listing},
+};
 
 use crate::{
     Lsf,

@@ -18,7 +18,6 @@
 //!
 //! All of `hpc-core` is re-exported. The `testing` feature adds its testing kit.
 
-mod backend;
 pub mod batch;
 mod bjobs;
 mod bsub;
@@ -29,11 +28,12 @@ pub mod gpu;
 mod history;
 mod inventory;
 mod resources;
+mod scheduler;
 mod settings;
 mod values;
 
-pub use backend::Lsf;
 pub use hpc_core::*;
+pub use scheduler::Lsf;
 
 /// What most programs need.
 pub mod prelude {

@@ -1,8 +1,9 @@
 //! Tasks, memory and GPUs in LSF's terms.
 
 use hpc_core::{
-    Error, GpuMode, GpuOption, GpuPlan, GpuScope, GpuVendor, HostMemory, JobSpec, Layout, Memory, Result,
-    Submission, hostlist,
+    Error, GpuMode, GpuScope, GpuVendor, HostMemory, JobSpec, Memory, Result, Submission,
+    backend::{GpuOption, GpuPlan, Layout},
+    hostlist,
 };
 
 use crate::{

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use hpc_lsf::{
-    Action, Control, Family, JobQuery, JobRecord, Submission, prelude::*, runner::Output,
+    Action, Family, JobRecord, Submission,
+    backend::{Control, JobQuery},
+    prelude::*,
+    runner::Output,
     testing::ScriptedRunner,
 };
 use serde_json::{Value, json};

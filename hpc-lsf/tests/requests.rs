@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use hpc_lsf::{
-    Action, Control, Family, JobQuery, Result, Submission, gpu, prelude::*, runner::Output,
+    Action, Family, Result, Submission,
+    backend::{Control, JobQuery},
+    gpu,
+    prelude::*,
+    runner::Output,
     testing::ScriptedRunner,
 };
 use proptest::prelude::*;

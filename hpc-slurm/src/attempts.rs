@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use hpc_core::{JobQuery, JobRecord, JobState};
+use hpc_core::{JobRecord, JobState, backend::JobQuery};
 
 /// The reason of an attempt whose row says `REQUEUED`.
 const REQUEUED: &str = "requeued";

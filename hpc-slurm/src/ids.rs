@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hpc_core::{Array, JobId, JobQuery, JobRecord, Listing};
+use hpc_core::{
+    Array, JobId, JobRecord,
+    backend::{JobQuery, Listing},
+};
 
 /// The jobs that `41`, `41_3` or `41_[2-4,9%2]` stands for. A range that was cut short is `None`.
 pub(crate) fn expand(text: &str) -> Option<Vec<JobId>> {

@@ -3,8 +3,9 @@
 use std::time::UNIX_EPOCH;
 
 use hpc_core::{
-    Condition, Error, GpuOption, GpuScope, GpuUnit, HostMemory, JobSpec, LogPath, Native, Result, Submission,
-    Warning, units::whole_minutes,
+    Condition, Error, GpuScope, HostMemory, JobSpec, Native, Result, Submission, Warning,
+    backend::{GpuOption, GpuUnit, LogPath},
+    units::whole_minutes,
 };
 
 use crate::{

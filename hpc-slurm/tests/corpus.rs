@@ -1,7 +1,8 @@
 //! Replies of real clusters, from the folder that `HPC_CORPUS` names.
 
 use hpc_slurm::{
-    JobQuery, JobRecord, Node, async_trait,
+    JobRecord, Node,
+    backend::{JobQuery, async_trait},
     prelude::*,
     runner::{Command, CommandRunner, Output},
     testing::{

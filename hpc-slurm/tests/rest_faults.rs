@@ -10,7 +10,8 @@ use std::{
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use hpc_slurm::{
-    Error, JobQuery,
+    Error,
+    backend::JobQuery,
     prelude::*,
     testing::{
         MockSlurmrestd,

@@ -3,7 +3,7 @@
 use std::{os::unix::fs::PermissionsExt, time::SystemTime};
 
 use hpc_sdk::{
-    async_trait,
+    backend::async_trait,
     prelude::*,
     runner::{Command, CommandRunner, LocalRunner, Output},
 };

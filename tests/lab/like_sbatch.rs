@@ -144,11 +144,12 @@ fn submit(lab: &Lab, folder: &str, work: &Work, route: Route) -> String {
             format!("{command} job.sh one 'two words' ''")
         }
         Work::Program { line, flags: [theirs, ours] } => {
-            let quoted = hpc_sdk::shell::quote(line);
+            let quoted = hpc_sdk::backend::shell::quote(line);
             lab.write(&format!("{folder}/job.sh"), format!("{line}\ntrue\n"));
             match route {
                 Route::Sbatch => {
-                    let wrapped = hpc_sdk::shell::quote(&format!("exec bash -c {quoted}")).into_owned();
+                    let wrapped =
+                        hpc_sdk::backend::shell::quote(&format!("exec bash -c {quoted}")).into_owned();
                     format!("sbatch --parsable -J job {theirs} <<<'#!/bin/bash\n'{wrapped}")
                 }
                 Route::Packed => format!("hpc submit --name job {ours} --each job.sh"),

@@ -1,6 +1,10 @@
 //! What the commands and slurmrestd say of jobs, with no client in between.
 
-use hpc_sdk::{Action, Control, Family, JobQuery, JobRecord, Submission, prelude::*};
+use hpc_sdk::{
+    Action, Family, JobRecord, Submission,
+    backend::{Control, JobQuery},
+    prelude::*,
+};
 
 use crate::{Lab, release};
 

@@ -2,10 +2,10 @@
 //!
 //! This is what both kinds share. `hpc_slurm::batch` and `hpc_lsf::batch` read and write each.
 
-mod directives;
+pub(crate) mod directives;
 mod write;
 
-pub use directives::{Syntax, Word};
+use directives::Syntax;
 pub use write::Written;
 
 use std::{collections::BTreeMap, fmt, path::PathBuf};

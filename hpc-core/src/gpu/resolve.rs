@@ -19,7 +19,7 @@ impl Submission {
     /// A [`Client`](crate::Client) does this with the cluster's own inventory.
     ///
     /// ```
-    /// use hpc_core::{Family, GpuRequest, Inventory, JobSpec, Memory, Node, NodeGpus, Profile, Submission};
+    /// use hpc_core::{Family, GpuRequest, JobSpec, Memory, Node, NodeGpus, Profile, Submission, backend::{Inventory}};
     ///
     /// let nodes = [Node::new("n1", 8).gpus(NodeGpus::new("t4", 2)), Node::new("n2", 8).gpus(NodeGpus::new("a100_80gb", 4))];
     /// let (profile, spec) = (Profile::default(), JobSpec::new("train").gpus(GpuRequest::new(1).memory(Memory::gib(40))));

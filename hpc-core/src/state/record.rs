@@ -164,7 +164,7 @@ mod tests {
 
         #[test]
         fn any_path_comes_back_as_the_job_wrote_it(path in "/(%|09|0A|25|\t|\n|=|&|\\\\|\\PC){0,10}") {
-            let bash = format!("{}\nhpc_found_stdout=$0; hpc_write_record /dev/stdout", include_str!("../script/records.sh"));
+            let bash = format!("{}\nhpc_found_stdout=$0; hpc_write_record /dev/stdout", include_str!("../backend/script/records.sh"));
             let line = std::process::Command::new("bash").args(["-c", &bash, &path]).output().unwrap().stdout;
             let line = String::from_utf8(line).unwrap();
             prop_assert_eq!(line.lines().count(), 1);

@@ -18,7 +18,7 @@ pub use fault::Fault;
 pub use run::Run;
 pub use runner::ScriptedRunner;
 
-pub use crate::scheduler::MockScheduler;
+pub use crate::backend::scheduler::MockScheduler;
 use crate::{Capabilities, Client, Family, files::IS_REPLAYING};
 
 /// Stops a client and its clones wherever they are, as if their process had died. Their locks are freed, and nothing

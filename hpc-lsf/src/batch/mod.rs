@@ -16,7 +16,7 @@ mod abroad;
 mod read;
 
 pub use hpc_core::batch::*;
-use hpc_core::{Array, Error, JobSpec, Profile, Result};
+use hpc_core::{Array, Error, JobSpec, Profile, Result, backend::Syntax};
 pub use read::read;
 
 use crate::{bsub, settings::Settings};

@@ -2,7 +2,8 @@ use std::time::Duration;
 
 use hpc_core::{
     Array, Error, ErrorKind, Family, JobSpec, Native, Result,
-    batch::{Reading, Source, Syntax, Word},
+    backend::{Syntax, Word},
+    batch::{Reading, Source},
 };
 
 use super::abroad;

@@ -20,7 +20,7 @@ mod read;
 mod variables;
 
 pub use hpc_core::batch::*;
-use hpc_core::{JobSpec, Profile, Result};
+use hpc_core::{JobSpec, Profile, Result, backend::Syntax};
 pub(crate) use read::options_in;
 pub use read::read;
 

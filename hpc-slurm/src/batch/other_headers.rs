@@ -1,6 +1,6 @@
 //! `#PBS` and `#BSUB` lines. sbatch obeys some of their options, and those outrank `#SBATCH` lines.
 
-use hpc_core::batch::Word;
+use hpc_core::backend::Word;
 
 use super::read::Directive;
 

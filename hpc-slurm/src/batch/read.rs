@@ -2,7 +2,8 @@
 
 use hpc_core::{
     Error, Family, Native, Result,
-    batch::{Reading, Source, Syntax, Word},
+    backend::{Syntax, Word},
+    batch::{Reading, Source},
 };
 
 use super::{fields::Fields, other_headers, variables};

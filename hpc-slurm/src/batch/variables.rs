@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
-use hpc_core::batch::{Reading, Source, Word};
+use hpc_core::{
+    backend::Word,
+    batch::{Reading, Source},
+};
 
 use super::read::Directive;
 use crate::{

@@ -3,7 +3,10 @@ use std::{
     sync::atomic::Ordering,
 };
 
-use hpc_core::{JobId, JobQuery, JobRecord, JobState, Listing, Memory, Result};
+use hpc_core::{
+    JobId, JobRecord, JobState, Memory, Result,
+    backend::{JobQuery, Listing},
+};
 
 use super::{Slurm, is_outage, numbers, rows::Mark};
 use crate::{attempts, gres, ids, values, wire};

@@ -1,9 +1,12 @@
 use std::collections::BTreeSet;
 
 use hpc_core::{
-    Accepted, Error, ErrorKind, GpuScope, JobId, Native, Presence, Result, Submission,
+    Accepted, Error, ErrorKind, GpuScope, JobId, Native, Result, Submission,
+    backend::{
+        Presence,
+        script::{self, LogMode},
+    },
     runner::{Command, EnvFilter, Output},
-    script::{self, LogMode},
 };
 
 use super::{

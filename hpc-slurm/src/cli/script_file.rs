@@ -4,7 +4,7 @@ use std::path::Path;
 
 use hpc_core::{
     Submission,
-    script::{JobScript, without_comments},
+    backend::script::{JobScript, without_comments},
 };
 
 use crate::{batch, export::Export};

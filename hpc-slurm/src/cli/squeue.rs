@@ -1,6 +1,9 @@
 use std::{collections::HashSet, sync::atomic::Ordering};
 
-use hpc_core::{ErrorKind, JobId, JobQuery, JobRecord, Listing, Result};
+use hpc_core::{
+    ErrorKind, JobId, JobRecord, Result,
+    backend::{JobQuery, Listing},
+};
 
 use super::{Slurm, numbers, rows::Mark};
 use crate::{gres, ids, values};

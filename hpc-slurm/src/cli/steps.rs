@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, hash_map::Entry};
 
-use hpc_core::{JobId, JobQuery, Signal, Tag};
+use hpc_core::{JobId, Signal, Tag, backend::JobQuery};
 
 use super::{Slurm, script_file::reads_bash_env};
 use crate::{ids, job_script::signal_asked_for_by};

@@ -1,6 +1,6 @@
 //! Keeping `SLURM_JWT` from a job. sbatch needs it to sign in, and would copy it into what sites store.
 
-use hpc_core::{Result, runner::Command, script::without_comments};
+use hpc_core::{Result, backend::script::without_comments, runner::Command};
 
 use super::Slurm;
 use crate::export::Export;

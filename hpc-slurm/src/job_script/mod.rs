@@ -3,8 +3,11 @@
 use std::path::Path;
 
 use hpc_core::{
-    Error, ErrorKind, LogPath, Native, Presence, Program, Result, Signal, Submission,
-    script::{Dialect, LogMode, OwnTask},
+    Error, ErrorKind, Native, Program, Result, Signal, Submission,
+    backend::{
+        LogPath, Presence,
+        script::{Dialect, LogMode, OwnTask},
+    },
 };
 
 use crate::{

@@ -1,5 +1,5 @@
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
-use hpc_core::{Action, Control, Error, ErrorKind, JobId, Result, Signal};
+use hpc_core::{Action, Error, ErrorKind, JobId, Result, Signal, backend::Control};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;

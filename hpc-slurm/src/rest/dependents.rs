@@ -6,7 +6,7 @@
 
 use std::{collections::BTreeSet, sync::PoisonError};
 
-use hpc_core::{JobId, JobQuery, JobState, Result};
+use hpc_core::{JobId, JobState, Result, backend::JobQuery};
 use reqwest::Method;
 use serde::Deserialize;
 

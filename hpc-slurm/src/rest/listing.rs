@@ -7,7 +7,10 @@ use std::{
 };
 
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
-use hpc_core::{Error, ErrorKind, JobId, JobQuery, Listing, Result};
+use hpc_core::{
+    Error, ErrorKind, JobId, Result,
+    backend::{JobQuery, Listing},
+};
 use reqwest::Method;
 use serde::de::DeserializeOwned;
 

@@ -18,8 +18,8 @@ use std::{
 };
 
 use hpc_core::{
-    Accepted, Action, Capabilities, Control, Error, ErrorKind, Family, JobId, JobQuery, Listing, Node,
-    Preview, Queue, Result, Scheduler, Submission, async_trait,
+    Accepted, Action, Error, ErrorKind, Family, JobId, Node, Preview, Queue, Result, Scheduler, Submission,
+    backend::{Capabilities, Control, JobQuery, Listing, async_trait},
 };
 use reqwest::Method;
 use tokio::sync::OnceCell;

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use hpc_core::{Accepted, Error, ErrorKind, GpuScope, JobId, Result, Submission, script};
+use hpc_core::{Accepted, Error, ErrorKind, GpuScope, JobId, Result, Submission, backend::script};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};

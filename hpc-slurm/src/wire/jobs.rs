@@ -1,6 +1,9 @@
 use std::time::Duration;
 
-use hpc_core::{AllocatedGpus, JobId, JobQuery, JobRecord, JobState, Listing, Memory};
+use hpc_core::{
+    AllocatedGpus, JobId, JobRecord, JobState, Memory,
+    backend::{JobQuery, Listing},
+};
 use serde::Deserialize;
 
 use super::shapes::{Exit, Number, Text};

@@ -103,7 +103,7 @@ fn render_from(source: CommandSource, submission: &Submission, dialect: &Dialect
 /// Bash without its comment lines, blank lines and indentation, as it is sent with a job.
 ///
 /// ```
-/// assert_eq!(hpc_core::script::without_comments("# Why.\nf() {\n    true\n}\n\n"), "f() {\ntrue\n}\n");
+/// assert_eq!(hpc_core::backend::script::without_comments("# Why.\nf() {\n    true\n}\n\n"), "f() {\ntrue\n}\n");
 /// ```
 pub fn without_comments(bash: &str) -> String {
     let mut text = String::with_capacity(bash.len());

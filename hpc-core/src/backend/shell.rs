@@ -7,7 +7,7 @@ use std::{borrow::Cow, fmt::Write};
 /// The result is always a single line, so it can never become an `#SBATCH` or `#BSUB` directive.
 ///
 /// ```
-/// use hpc_core::shell::quote;
+/// use hpc_core::backend::shell::quote;
 ///
 /// assert_eq!(quote("--epochs=3"), "--epochs=3");
 /// assert_eq!(quote("$(date)"), "'$(date)'");

@@ -1,8 +1,8 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use hpc_core::{
-    Accepted, Capabilities, Control, Error, ErrorKind, Family, JobId, JobQuery, Listing, Node, Preview,
-    Queue, Result, Scheduler, Submission, async_trait,
+    Accepted, Error, ErrorKind, Family, JobId, Node, Preview, Queue, Result, Scheduler, Submission,
+    backend::{Capabilities, Control, JobQuery, Listing, async_trait},
     runner::{Command, CommandRunner, EnvFilter, LocalRunner, Output},
 };
 use tokio::sync::OnceCell;
