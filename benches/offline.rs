@@ -60,7 +60,7 @@ fn resolve(count: usize) {
             drop(
                 Submission::resolve(
                     JobSpec::new("work").gpus(gpus.clone()),
-                    Family::Slurm,
+                    &Slurm::rules(),
                     &profile,
                     Some(&inventory),
                 )

@@ -11,7 +11,9 @@
 //! ```
 
 pub use hpc_core::batch::*;
-use hpc_core::{Error, Family, Native, Profile, Result, backend::Syntax};
+use hpc_core::{Error, Family, Native, Profile, Program, Result, backend::Syntax};
+use hpc_lsf::batch::SYNTAX as LSF;
+use hpc_slurm::batch::SYNTAX as SLURM;
 
 /// Reads a script by the rules of the scheduler that it was written for. One with both kinds of directive is read
 /// as its target would read it.
@@ -26,12 +28,12 @@ pub fn read(source: &Source) -> Result<Reading> {
 }
 
 fn read_directives(source: &Source) -> Result<(Reading, Syntax)> {
-    let is_for_lsf = Syntax::LSF.is_used_in(&source.text)
-        && (source.target == Some(Family::Lsf) || !Syntax::SLURM.is_used_in(&source.text));
+    let is_for_lsf = LSF.is_used_in(&source.text)
+        && (source.target == Some(Family::Lsf) || !SLURM.is_used_in(&source.text));
     let (reading, syntax) = if is_for_lsf {
-        (hpc_lsf::batch::read(source), Syntax::LSF)
+        (hpc_lsf::batch::read(source), LSF)
     } else {
-        (hpc_slurm::batch::read(source), Syntax::SLURM)
+        (hpc_slurm::batch::read(source), SLURM)
     };
     let mut reading = reading.map_err(|error| {
         error.during(format!("read {}", source.file_name.as_deref().unwrap_or("the script")))
@@ -91,7 +93,7 @@ fn translate_mail(reading: &mut Reading, to: Family) {
 pub fn convert(mut source: Source, to: Family, profile: &Profile) -> Result<Written> {
     let file_name = source.file_name.clone();
     // An array's numbers stay as they are written, whichever way it goes.
-    let is_lsf_to_lsf = to == Family::Lsf && Syntax::LSF.is_used_in(&source.text);
+    let is_lsf_to_lsf = to == Family::Lsf && LSF.is_used_in(&source.text);
     source.target = Some(to);
     source.variables.clear();
     let (mut reading, _) = read_directives(&source)?;
@@ -100,6 +102,8 @@ pub fn convert(mut source: Source, to: Family, profile: &Profile) -> Result<Writ
         *array = array.throttle().into_iter().fold(elements, hpc_core::Array::max_running);
     }
     reading.spec.name.take_if(|name| Some(&*name) == file_name.as_ref());
+    let other = if to == Family::Lsf { SLURM } else { LSF };
+    reading.spec.program = Program::Script(other.without_directives(&source.text));
     let mut written = match to {
         Family::Slurm => hpc_slurm::batch::write(&reading.spec, profile),
         Family::Lsf => hpc_lsf::batch::write(&reading.spec, profile),
@@ -107,6 +111,7 @@ pub fn convert(mut source: Source, to: Family, profile: &Profile) -> Result<Writ
             Err(Error::invalid("to", format!("{to} has no scripts of its own")).with_hint("use slurm or lsf"))
         }
     }?;
+    written.remarks.extend(other.remarks_on_own_words(&source.text));
     written.remarks.splice(0..0, reading.remarks);
     Ok(written)
 }

@@ -75,19 +75,15 @@ pub struct Connection {
     pub is_fallback: bool,
     /// Whether the GPUs are those of [`Connect::pretend_gpus`]. Users should be told.
     pub has_pretend_gpus: bool,
-    lsf: Option<Lsf>,
 }
 
 impl Connection {
-    /// The findings of [`Client::doctor`], with LSF's own checks and a look at this host's GPUs.
+    /// The findings of [`Client::doctor`], with the choice of backend and a look at this host's GPUs.
     pub async fn doctor(&self, spec: Option<&JobSpec>) -> Vec<Finding> {
         let mut findings = vec![
             Finding::new(Severity::Ok, format!("the backend is {}", self.backend)).evidence(&self.reason),
         ];
         findings.extend(self.client.doctor(spec).await);
-        if let Some(lsf) = &self.lsf {
-            findings.extend(lsf.doctor().await);
-        }
         let mut here = hpc_gpu::Host::new().doctor().await;
         // A login node needs no GPU of its own.
         if self.backend != Backend::Local && hpc_gpu::Allocation::current().is_none() {
@@ -208,7 +204,7 @@ impl Connect {
         if is_fallback {
             tracing::warn!("no scheduler was found, so jobs run on this machine");
         }
-        let (mut lsf, mut has_pretend_gpus) = (None, false);
+        let mut has_pretend_gpus = false;
         let scheduler: Arc<dyn Scheduler> = match backend {
             Backend::Slurm => Arc::new(
                 ssh.into_iter()
@@ -216,11 +212,7 @@ impl Connect {
             ),
             Backend::SlurmRest => Arc::new(rest(&profile)?),
             Backend::Lsf => Arc::new(
-                lsf.insert(
-                    ssh.into_iter()
-                        .fold(profile.commands.iter().fold(Lsf::new(), Lsf::commands_in), Lsf::runner),
-                )
-                .clone(),
+                ssh.into_iter().fold(profile.commands.iter().fold(Lsf::new(), Lsf::commands_in), Lsf::runner),
             ),
             Backend::Local => Arc::new(match (hpc_gpu::Host::new().visible().await, &self.pretend) {
                 (Ok(devices), _) if !devices.is_empty() => {
@@ -240,7 +232,6 @@ impl Connect {
             reason,
             is_fallback,
             has_pretend_gpus,
-            lsf,
         })
     }
 

@@ -20,6 +20,7 @@ mod client;
 mod clock;
 pub mod diagnosis;
 mod error;
+mod family;
 mod files;
 mod format;
 mod gpu;
@@ -50,6 +51,7 @@ pub use backend::{
 };
 pub use client::{Client, Event, Events, Job, JobRef, Log, LogFollower, Submissions};
 pub use error::{Error, ErrorKind, Result};
+pub use family::Family;
 pub use gpu::{Card, ComputeCapability, GpuFacts, GpuMode, GpuRequest, GpuScope, GpuVendor};
 pub use id::JobId;
 pub use inventory::{Node, NodeGpus, NodeState, Queue, Shares};
@@ -58,8 +60,8 @@ pub use profile::Profile;
 pub use record::{AllocatedGpus, JobRecord, JobState, Outcome, StartFailure};
 pub use signal::Signal;
 pub use spec::{
-    Array, Condition, ContentKeys, Dependency, EnvValue, Family, HostMemory, JobSpec, Launcher, Native,
-    Program, ScriptFile, Warning,
+    Array, Condition, ContentKeys, Dependency, EnvValue, HostMemory, JobSpec, Launcher, Native, Program,
+    ScriptFile, Warning,
 };
 pub use tag::Tag;
 pub use units::Memory;

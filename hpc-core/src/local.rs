@@ -10,10 +10,11 @@ use std::{
 use async_trait::async_trait;
 
 use crate::{
-    Accepted, Capabilities, ComputeCapability, Control, Error, ErrorKind, Family, GpuVendor, JobQuery,
-    Listing, Memory, Node, NodeGpus, Preview, Queue, Result, Scheduler, Submission,
+    Accepted, Capabilities, ComputeCapability, Control, Error, ErrorKind, Family, GpuMode, GpuVendor,
+    JobQuery, Listing, Memory, Node, NodeGpus, Preview, Queue, Result, Rules, Scheduler, StateKeeping,
+    Submission,
     inprocess::{
-        Engine,
+        self, Engine,
         process::{self, Processes},
     },
 };
@@ -104,6 +105,16 @@ impl Local {
         Self { driver_failure: Some(error), ..self }
     }
 
+    pub(crate) fn rules() -> Rules {
+        let mut rules = inprocess::rules(Family::Local);
+        rules.default_log = "local-{id}.out";
+        rules.state = StateKeeping::Never;
+        rules.takes_site_options = false;
+        rules.gpus.modes = &[GpuMode::Dedicated, GpuMode::Shared, GpuMode::Mps];
+        rules.gpus.set_up_hint = "`hpc devices` shows what this machine has";
+        rules
+    }
+
     fn engine(&self) -> &Arc<Engine> {
         self.engine.get_or_init(|| {
             let mut gpus = self.gpus.clone();
@@ -143,7 +154,7 @@ impl Scheduler for Local {
         Ok(Capabilities {
             keeps_ended_jobs: Duration::MAX,
             changes: Some(self.engine().changes.subscribe()),
-            ..Capabilities::new(Family::Local, format!("local-{}", std::process::id()))
+            ..Capabilities::new(Self::rules(), format!("local-{}", std::process::id()))
         })
     }
 

@@ -239,16 +239,6 @@ impl JobRecord {
         Self { reason: Some(reason.into()), ..self }
     }
 
-    /// Slurm lists a submission that it refused as infeasible, although that never became a job.
-    /// Accounting drops the reason, and has such a one end as it is submitted.
-    pub(crate) fn was_refused(&self) -> bool {
-        let lifetime = self.submitted.zip(self.ended).and_then(|(start, end)| end.duration_since(start).ok());
-        let ended_at_once = lifetime.is_some_and(|time| time <= Duration::from_secs(1));
-        self.state == JobState::Failed
-            && self.nodes.is_empty()
-            && (self.reason.as_deref() == Some("BadConstraints") || ended_at_once)
-    }
-
     /// Fills in what this record lacks from another of the same job.
     pub(crate) fn or(mut self, other: &Self) -> Self {
         self.cpu_time = self.cpu_time.or(other.cpu_time);

@@ -5,8 +5,8 @@ use std::{
 };
 
 use crate::{
-    Error, Family, GpuPlan, JobSpec, Native, Program, Result, ScriptFile, Streams, Tag, log_path::LogPath,
-    profile::TagPlace, spec::validate::path_text, state::receipt::JobPaths,
+    GpuPlan, JobSpec, Native, OptionRole, Program, Result, Rules, ScriptFile, Streams, Tag,
+    log_path::LogPath, profile::TagPlace, spec::validate::path_text, state::receipt::JobPaths,
 };
 
 /// What the client knows of a folder on the cluster.
@@ -22,7 +22,8 @@ pub enum Presence {
 
 /// A job that is ready for a backend: checked, with absolute paths and its GPUs in the site's terms.
 ///
-/// A [`Client`](crate::Client) makes these. A backend must pass on everything in one, or refuse it.
+/// A [`Client`](crate::Client) makes these. It sets no field that the backend's [`Rules`] leave out.
+/// The backend must pass on the rest, or refuse it.
 #[derive(Clone, Debug)]
 pub struct Submission {
     pub(crate) spec: JobSpec,
@@ -59,26 +60,13 @@ impl fmt::Debug for PackedTask {
 
 impl Submission {
     /// Checks a spec and settles its paths.
-    pub(crate) fn new(spec: JobSpec, family: Family) -> Result<Self> {
+    pub(crate) fn new(spec: JobSpec, rules: &Rules) -> Result<Self> {
         spec.validate()?;
-        let foreign: Vec<&Native> = spec.native.iter().filter(|option| option.family != family).collect();
-        if let Some(first) = foreign.first() {
-            let names: Vec<String> = foreign.iter().map(ToString::to_string).collect();
-            let hint = if first.line.is_some() {
-                "take that out of the script, or translate it with `hpc convert`"
-            } else {
-                "leave that out, or use a typed field"
-            };
-            return Err(Error::unsupported(
-                "native",
-                format!("only {} takes {}, and this is {family}", first.family, names.join(", ")),
-            )
-            .with_hint(hint));
-        }
+        rules.check(&spec)?;
         let workdir = Path::new("/").join(spec.workdir.as_deref().unwrap_or(Path::new("")));
         let workdir = path_text("workdir", &workdir)?.to_owned();
         let logs = [&spec.stdin, &spec.stdout, &spec.stderr].map(Option::as_deref);
-        let streams = streams(logs, family, &workdir, spec.array.is_some())?;
+        let streams = streams(logs, rules, &workdir, spec.array.is_some())?;
         let (notes, packed, other_queues) = Default::default();
         Ok(Self {
             spec,
@@ -168,7 +156,7 @@ impl Submission {
         &self.spec.native
     }
 
-    /// Slurm's comment or LSF's job description. Listings must give it back, for it holds the [`Tag`].
+    /// The job's comment or description. Listings must give it back, for it holds the [`Tag`].
     pub fn comment(&self) -> Option<&str> {
         self.comment.as_deref()
     }
@@ -184,17 +172,13 @@ impl Submission {
     }
 
     /// The clusters that a native option sends it to.
-    pub(crate) fn clusters(&self) -> Option<String> {
-        self.native()
-            .iter()
-            .rfind(|option| matches!(option.name.as_str(), "--clusters" | "--cluster" | "-M"))?
-            .value
-            .clone()
+    pub(crate) fn clusters(&self, rules: &Rules) -> Option<String> {
+        self.native().iter().rfind(|option| (rules.role_of)(option) == OptionRole::Cluster)?.value.clone()
     }
 
     /// Marks the job so that it can be found again. A comment of the caller's stays in front.
-    pub(crate) fn tag(&mut self, tag: &Tag, place: TagPlace) {
-        let is_comment = |option: &mut Native| matches!(option.name.as_str(), "--comment" | "-Jd");
+    pub(crate) fn tag(&mut self, tag: &Tag, place: TagPlace, rules: &Rules) {
+        let is_comment = |option: &mut Native| (rules.role_of)(option) == OptionRole::Comment;
         let own = self.spec.native.extract_if(.., is_comment).last().and_then(|option| option.value);
         self.comment = match (place, own) {
             (TagPlace::Comment, Some(own)) => Some(tag.added_to(&own)),
@@ -209,15 +193,11 @@ impl Submission {
 
 pub(crate) fn streams(
     [stdin, stdout, stderr]: [Option<&Path>; 3],
-    family: Family,
+    rules: &Rules,
     workdir: &str,
     is_array: bool,
 ) -> Result<Streams> {
-    let default = Path::new(match family {
-        Family::Slurm => "slurm-{id}.out",
-        Family::Lsf => "lsf-{id}.out",
-        Family::Local | Family::Other => "local-{id}.out",
-    });
+    let default = Path::new(rules.default_log);
     let path = |field, pattern| LogPath::new(field, pattern, workdir, is_array);
     let stdout = path("stdout", stdout.unwrap_or(default))?;
     let stderr = stderr.map(|pattern| path("stderr", pattern)).transpose()?;

@@ -1,6 +1,6 @@
 //! The resolver against generated clusters whose true hardware the test knows.
 
-use hpc_core::{Family, Node, NodeGpus, Submission, backend::Inventory, hostlist, prelude::*};
+use hpc_core::{Node, NodeGpus, Submission, backend::Inventory, hostlist, prelude::*};
 use proptest::{prelude::*, sample::select};
 
 /// A card as it really is, and the names that sites give it.
@@ -96,7 +96,7 @@ proptest! {
     fn every_gpu_that_could_be_picked_is_right_and_nothing_possible_is_refused(machines in prop::collection::vec(machine(), 1..7), request in request()) {
         let nodes: Vec<Node> = machines.iter().enumerate().map(|(number, machine)| machine.node(number)).collect();
         let (profile, spec) = (Profile::default(), JobSpec::new("work").gpus(request.clone()));
-        let submission = match Submission::resolve(spec, Family::Slurm, &profile, Some(&Inventory::new(&nodes, Vec::new(), &profile))) {
+        let submission = match Submission::resolve(spec, &hpc_core::testing::rules(), &profile, Some(&Inventory::new(&nodes, Vec::new(), &profile))) {
             Ok(submission) => submission,
             Err(error) => {
                 let would_do = |machine: &Machine| machine.cards.iter().any(|&(real, name, count)| count >= request.count && satisfies(real, machine.evident_gib(real, name), &request));

@@ -61,10 +61,6 @@ pub(crate) fn options(
     begin: Option<String>,
 ) -> Result<Options> {
     let (spec, resources) = (submission.spec(), Resources::of(submission, settings)?);
-    if spec.qos.is_some() {
-        return Err(Error::unsupported("qos", "LSF has no QOS")
-            .with_hint("leave it out, or name a service class with the native option -sla"));
-    }
     if let Some(dependency) = spec.dependencies.iter().find(|dependency| dependency.job.cluster().is_some()) {
         return Err(Error::unsupported("dependencies", format!("{} is not an LSF job's id", dependency.job))
             .with_hint("leave the cluster out"));

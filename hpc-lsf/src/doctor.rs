@@ -1,5 +1,6 @@
 use hpc_core::{
     GpuFacts, GpuVendor,
+    backend::{Checks, async_trait},
     diagnosis::{Finding, Severity},
 };
 
@@ -12,9 +13,18 @@ use crate::{
 const HOST_CHECK: &str = r#""${LSF_SERVERDIR:+$LSF_SERVERDIR/}lim" -V 2>&1 | grep -i 'LSF\|binary type'
 { /sbin/ldconfig -p | grep -o '/.*librocm_smi64.*'; ls "${ROCM_PATH:-/opt/rocm}"/lib/librocm_smi64.so*; } 2>/dev/null | head -n 1; :"#;
 
+#[async_trait]
+impl Checks for Lsf {
+    async fn run(&self) -> Vec<Finding> {
+        self.doctor().await
+    }
+}
+
 impl Lsf {
     /// Checks what decides whether LSF sees a cluster's GPUs, AMD's above all: the Fix Pack, the settings in
-    /// `lsf.conf`, what `lshosts -gpu` lists, and the ROCm SMI library. It reports, and promises no cure.
+    /// `lsf.conf`, what `lshosts -gpu` lists, and the ROCm SMI library.
+    ///
+    /// [`Client::doctor`](hpc_core::Client::doctor) includes these. Cards can stay unseen although all of them pass.
     pub async fn doctor(&self) -> Vec<Finding> {
         let settings = match self.settings().await {
             Ok(settings) => settings,

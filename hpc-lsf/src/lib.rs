@@ -28,6 +28,7 @@ pub mod gpu;
 mod history;
 mod inventory;
 mod resources;
+mod rules;
 mod scheduler;
 mod settings;
 mod values;

@@ -1,7 +1,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use hpc_core::{
-    Accepted, Error, ErrorKind, Family, JobId, Node, Preview, Queue, Result, Scheduler, Submission,
+    Accepted, Error, ErrorKind, JobId, Node, Preview, Queue, Result, Scheduler, Submission,
     backend::{Capabilities, Control, JobQuery, Listing, async_trait},
     runner::{Command, CommandRunner, EnvFilter, LocalRunner, Output},
 };
@@ -147,10 +147,11 @@ fn check_ids<'a>(mut ids: impl Iterator<Item = &'a JobId>) -> Result<()> {
 impl Scheduler for Lsf {
     async fn capabilities(&self) -> Result<Capabilities> {
         let settings = self.settings().await?;
-        let mut capabilities = Capabilities::new(Family::Lsf, settings.cluster.as_deref().unwrap_or("lsf"));
+        let mut capabilities = Capabilities::new(Self::rules(), settings.cluster.as_deref().unwrap_or("lsf"));
         // The address stays empty, since the master host changes on a failover.
         capabilities.is_name_known = settings.cluster.is_some();
         capabilities.runner = Some(self.runner.clone());
+        capabilities.checks = Some(Arc::new(self.clone()));
         capabilities.version.clone_from(&settings.version);
         capabilities.max_array_tasks = settings.number("MAX_JOB_ARRAY_SIZE");
         let periods =

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hpc_lsf::{
-    Action, Family, JobRecord, Submission,
+    Action, JobRecord, Submission,
     backend::{Control, JobQuery},
     prelude::*,
     runner::Output,
@@ -95,7 +95,7 @@ async fn corpus_history() {
 #[tokio::test]
 #[ignore = "needs HPC_CORPUS"]
 async fn corpus_bsub_and_bkill() {
-    let job = Submission::resolve(JobSpec::new("work"), Family::Lsf, &Profile::default(), None).unwrap();
+    let job = Submission::resolve(JobSpec::new("work"), &Lsf::rules(), &Profile::default(), None).unwrap();
     assert_eq!(
         printing("bsub", &file("bsub_default-queue.txt")).submit(&job).await.unwrap().id.number(),
         51662

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hpc_lsf::{
-    Action, Family, Result, Submission,
+    Action, Result, Submission,
     backend::{Control, JobQuery},
     gpu,
     prelude::*,
@@ -15,7 +15,7 @@ use proptest::prelude::*;
 const CURRENT: &str = "LSB_GPU_NEW_SYNTAX=extend";
 
 fn submission(spec: JobSpec) -> Result<Submission> {
-    Submission::resolve(spec, Family::Lsf, &Profile::default(), None)
+    Submission::resolve(spec, &Lsf::rules(), &Profile::default(), None)
 }
 
 /// The options after the name, at a site with this Fix Pack and this lsf.conf.

@@ -7,6 +7,7 @@ struct Meaning {
     kind: ErrorKind,
     cause: &'static str,
     hint: &'static str,
+    field: Option<&'static str>,
     may_have_applied: bool,
 }
 
@@ -16,14 +17,19 @@ const fn certain(
     cause: &'static str,
     hint: &'static str,
 ) -> Meaning {
-    Meaning { words, kind, cause, hint, may_have_applied: false }
+    Meaning { words, kind, cause, hint, field: None, may_have_applied: false }
 }
 
 const fn ambiguous(words: &'static [&'static str], kind: ErrorKind, cause: &'static str) -> Meaning {
-    Meaning { words, kind, cause, hint: "the controller may be busy; try later", may_have_applied: true }
+    Meaning {
+        words,
+        kind,
+        cause,
+        hint: "the controller may be busy; try later",
+        field: None,
+        may_have_applied: true,
+    }
 }
-
-const NO_SUCH_QUEUE: &str = "there is no such queue";
 
 /// The first that matches counts, so whatever leaves a request in doubt comes first.
 const MEANINGS: &[Meaning] = &[
@@ -136,12 +142,15 @@ const MEANINGS: &[Meaning] = &[
         "no node in the queue has what the job asks for",
         "`hpc gpus` shows what each queue has",
     ),
-    certain(
-        &["Invalid partition name", "invalid partition specified"],
-        Rejected,
-        NO_SUCH_QUEUE,
-        "`sinfo -s` lists the queues",
-    ),
+    Meaning {
+        field: Some("queue"),
+        ..certain(
+            &["Invalid partition name", "invalid partition specified"],
+            Rejected,
+            "there is no such queue",
+            "`sinfo -s` lists the queues",
+        )
+    },
     certain(
         &["Invalid account"],
         Rejected,
@@ -179,7 +188,7 @@ pub(crate) fn recognise(message: &str) -> Option<Error> {
     let meaning =
         MEANINGS.iter().find(|meaning| meaning.words.iter().any(|words| message.contains(words)))?;
     let error = Error::new(meaning.kind, meaning.cause).with_reply(message).with_hint(meaning.hint);
-    let error = if meaning.cause == NO_SUCH_QUEUE { error.with_field("queue") } else { error };
+    let error = if let Some(field) = meaning.field { error.with_field(field) } else { error };
     Some(error.with_may_have_applied(meaning.may_have_applied))
 }
 

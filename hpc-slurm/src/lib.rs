@@ -41,6 +41,7 @@ mod lower;
 mod options;
 #[cfg(feature = "rest")]
 mod rest;
+mod rules;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod values;

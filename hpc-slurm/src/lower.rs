@@ -233,9 +233,6 @@ pub(crate) fn checked(option: &Native, spec: &JobSpec) -> Result<Option<Native>>
         "chdir" => ("workdir", true),
         "hold" => ("hold", true),
         "job-name" => ("name", true),
-        "comment" if option.name != "--comment" => {
-            return refuse("would replace the job's tag", "spell it --comment, which is kept beside the tag");
-        }
         "input" => ("stdin", spec.stdin.is_some()),
         "output" => ("stdout", spec.stdout.is_some()),
         "error" => ("stderr", spec.stderr.is_some()),

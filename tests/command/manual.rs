@@ -12,7 +12,8 @@ fn profile(site: &str) -> Profile {
 
 /// The options for a request, on a cluster whose nodes cannot be listed.
 async fn options(site: &str, family: Family, gpus: GpuRequest) -> hpc_sdk::Result<String> {
-    let job = Submission::resolve(JobSpec::new("job").gpus(gpus), family, &profile(site), None)?;
+    let rules = if family == Family::Lsf { Lsf::rules() } else { Slurm::rules() };
+    let job = Submission::resolve(JobSpec::new("job").gpus(gpus), &rules, &profile(site), None)?;
     let nothing = hpc_sdk::testing::ScriptedRunner::new();
     let preview = if family == Family::Lsf {
         Lsf::new().runner(nothing).preview(&job).await

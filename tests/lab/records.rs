@@ -1,7 +1,7 @@
 //! What the commands and slurmrestd say of jobs, with no client in between.
 
 use hpc_sdk::{
-    Action, Family, JobRecord, Submission,
+    Action, JobRecord, Submission,
     backend::{Control, JobQuery},
     prelude::*,
 };
@@ -34,7 +34,7 @@ async fn the_dependent_of_a_cancelled_waiting_task_is_cancelled() {
         let mut dependents = Vec::new();
         for index in [0, 1, 2] {
             let spec = lab.shell("true").after(array.task(index));
-            let submission = Submission::resolve(spec, Family::Slurm, &Profile::default(), None).unwrap();
+            let submission = Submission::resolve(spec, &Slurm::rules(), &Profile::default(), None).unwrap();
             dependents.push(backend.submit(&submission).await.unwrap().id);
         }
         if is_rest && release() != "22.05" {

@@ -1,16 +1,18 @@
 //! What a backend is written with. A program that only runs jobs needs none of this.
 
+mod rules;
 pub(crate) mod scheduler;
 pub mod script;
 pub mod shell;
 
 pub use async_trait::async_trait;
-pub use scheduler::{Accepted, Capabilities, ClusterAddress, Control, JobQuery, Listing, Scheduler};
+pub use rules::{GpuRules, OptionRole, Reason, Rules, StateKeeping};
+pub use scheduler::{Accepted, Capabilities, Checks, ClusterAddress, Control, JobQuery, Listing, Scheduler};
 
 pub use crate::{
     batch::directives::{Syntax, Word},
     gpu::{GpuOption, GpuPlan, GpuUnit, Inventory},
     log_path::{LogPath, Streams},
-    spec::Layout,
+    spec::{Feature, Layout},
     submission::{Presence, Submission},
 };

@@ -10,7 +10,8 @@ use std::{
 use async_trait::async_trait;
 
 use crate::{
-    Family, JobId, JobRecord, JobState, Node, Queue, Result, Signal, Submission, runner::CommandRunner,
+    Family, JobId, JobRecord, JobState, Node, Queue, Result, Rules, Signal, Submission, diagnosis::Finding,
+    runner::CommandRunner,
 };
 
 /// A batch scheduler. Programs use it through a [`Client`](crate::Client).
@@ -52,8 +53,12 @@ pub trait Scheduler: Send + Sync + 'static {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Capabilities {
-    /// The kind of scheduler.
+    /// The kind of scheduler, which is that of the rules.
     pub family: Family,
+    /// What that kind of scheduler can do, and how it is asked.
+    pub rules: Arc<Rules>,
+    /// Checks of its own, which [`Client::doctor`](crate::Client::doctor) adds to the usual ones.
+    pub checks: Option<Arc<dyn Checks>>,
     /// The cluster's name.
     pub cluster: String,
     /// Whether the scheduler gave that name. If it is only the usual one, keys are refused.
@@ -88,9 +93,11 @@ pub struct Capabilities {
 
 impl Capabilities {
     /// A cluster whose files this host has.
-    pub fn new(family: Family, cluster: impl Into<String>) -> Self {
+    pub fn new(rules: Rules, cluster: impl Into<String>) -> Self {
         Self {
-            family,
+            family: rules.family,
+            rules: Arc::new(rules),
+            checks: None,
             cluster: cluster.into(),
             is_name_known: true,
             address: ClusterAddress::default(),
@@ -108,6 +115,13 @@ impl Capabilities {
             changes: None,
         }
     }
+}
+
+/// A backend's own checks of its cluster's set-up.
+#[async_trait]
+pub trait Checks: fmt::Debug + Send + Sync + 'static {
+    /// Runs them. A check that cannot be run is a finding too.
+    async fn run(&self) -> Vec<Finding>;
 }
 
 /// Where a cluster's controller is. A backend fills in what it can read, and guesses nothing.

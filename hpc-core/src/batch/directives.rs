@@ -5,7 +5,16 @@ const MAX_WORDS: usize = 5000;
 const MAX_LINE_BYTES: usize = 128 << 10;
 const CURLY_QUOTES: [char; 5] = ['‘', '’', '“', '”', '„'];
 
-/// How one scheduler finds its directives.
+/// How one scheduler's batch scripts are written.
+///
+/// ```
+/// use hpc_core::{Family, backend::{Syntax}};
+///
+/// let syntax = Syntax::new(Family::Named("PBS"), "#PBS");
+/// let words = syntax.words("#!/bin/sh\n#PBS -N 'my job' # its name\n./work\n", &mut Vec::new())?;
+/// assert_eq!([&words[0].text, &words[1].text], ["-N", "my job"]);
+/// # Ok::<(), hpc_core::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Syntax {
@@ -13,9 +22,20 @@ pub struct Syntax {
     pub family: Family,
     /// What a directive starts with.
     pub marker: &'static str,
-    stops_at_commands: bool,
-    pub(super) variables: &'static str,
-    pub(super) launchers: &'static [&'static str],
+    /// An older marker, which counts where a space and an option follow it.
+    pub older_marker: Option<&'static str>,
+    /// Other schedulers' markers that this one obeys too. A script that is written for it has no such lines.
+    pub borrowed_markers: &'static [&'static str],
+    /// Whether directives count only until the first command, and not anywhere.
+    pub stops_at_commands: bool,
+    /// What the names of the variables that it sets in a job start with.
+    pub variable_prefix: Option<&'static str>,
+    /// Some of those variables, each with bash for its value under any other scheduler.
+    pub stand_ins: &'static [(&'static str, &'static str)],
+    /// Its commands that work only inside one of its jobs.
+    pub launchers: &'static [&'static str],
+    /// Bash to put before a program, so that a copy is started for each task.
+    pub task_launcher: &'static str,
 }
 
 /// A word of a directive, with its quotes taken off.
@@ -66,22 +86,20 @@ fn on_line(line: u32, cause: impl std::fmt::Display) -> Error {
 }
 
 impl Syntax {
-    /// `#SBATCH` lines count until the first command.
-    pub const SLURM: Self = Self {
-        family: Family::Slurm,
-        marker: "#SBATCH",
-        stops_at_commands: true,
-        variables: "SLURM_",
-        launchers: &["srun", "sbcast"],
-    };
-    /// `#BSUB` lines count anywhere.
-    pub const LSF: Self = Self {
-        family: Family::Lsf,
-        marker: "#BSUB",
-        stops_at_commands: false,
-        variables: "LSB_",
-        launchers: &["blaunch", "jsrun"],
-    };
+    /// Directives with this marker, which count until the first command.
+    pub const fn new(family: Family, marker: &'static str) -> Self {
+        Self {
+            family,
+            marker,
+            older_marker: None,
+            borrowed_markers: &[],
+            stops_at_commands: true,
+            variable_prefix: None,
+            stand_ins: &[],
+            launchers: &[],
+            task_launcher: "",
+        }
+    }
 
     /// Each line with its number, and whether a directive would count there.
     pub(super) fn lines(self, text: &str) -> impl Iterator<Item = (u32, &str, bool)> {
@@ -114,10 +132,8 @@ impl Syntax {
     pub fn words(self, text: &str, remarks: &mut Vec<String>) -> Result<Vec<Word>> {
         let (mut words, marker) = (Vec::new(), self.marker);
         for (number, line, counts) in self.lines(text) {
-            // Older releases of sbatch read `#SLURM` too.
-            let older = line
-                .strip_prefix("#SLURM ")
-                .filter(|rest| self == Self::SLURM && rest.trim_start().starts_with('-'));
+            let older = self.older_marker.and_then(|marker| line.strip_prefix(marker)?.strip_prefix(' '));
+            let older = older.filter(|rest| rest.trim_start().starts_with('-'));
             match (line.strip_prefix(marker).or(older), self.misspelt_marker(line)) {
                 (Some(rest), _) if counts => {
                     words.extend(Word::split(rest, number)?);
@@ -205,6 +221,9 @@ mod tests {
 
     use super::*;
 
+    const SLURM: Syntax = Syntax::new(Family::Slurm, "#SBATCH");
+    const LSF: Syntax = Syntax { stops_at_commands: false, ..Syntax::new(Family::Lsf, "#BSUB") };
+
     fn words(syntax: Syntax, text: &str) -> Result<(Vec<String>, Vec<String>)> {
         let mut remarks = Vec::new();
         Ok((syntax.words(text, &mut remarks)?.into_iter().map(|word| word.text).collect(), remarks))
@@ -213,18 +232,18 @@ mod tests {
     #[test]
     fn only_slurm_stops_at_the_first_command() {
         let script = "#!/bin/sh\n\n##SBATCH -H\n# SBATCH -H\n#sbatch -H job.sh\n#SBATCH -J 'a b' # why\n #SBATCH -x\nls\n#SBATCH -H\n";
-        let (found, remarks) = words(Syntax::SLURM, script).unwrap();
+        let (found, remarks) = words(SLURM, script).unwrap();
         assert_eq!(
             (found.join("|"), &remarks[0][..7], &remarks[1][..7]),
             ("-J|a b".into(), "line 7:", "line 9:")
         );
-        assert_eq!(words(Syntax::LSF, &script.replace("SBATCH", "BSUB")).unwrap().0, ["-J", "a b", "-H"]);
+        assert_eq!(words(LSF, &script.replace("SBATCH", "BSUB")).unwrap().0, ["-J", "a b", "-H"]);
     }
 
     #[test]
     fn a_slip_that_the_scheduler_takes_gets_a_remark() {
         for line in ["#SBTACH --time=5", "#sbatch -p gpu", "#xSBATCH -p gpu", "#SBATCH -J “a”"] {
-            let (_, remarks) = words(Syntax::SLURM, &format!("#!/bin/sh\n{line}\n")).unwrap();
+            let (_, remarks) = words(SLURM, &format!("#!/bin/sh\n{line}\n")).unwrap();
             assert!(remarks.len() == 1 && remarks[0].starts_with("line 2: "), "{line}");
         }
     }
@@ -233,7 +252,7 @@ mod tests {
     fn other_slips_are_refused_with_their_line() {
         for line in ["#SBATCH –p gpu", "#SBATCH\u{a0}-H", "#SBATCH -J 'a"] {
             assert!(
-                words(Syntax::SLURM, &format!("#!/bin/sh\n{line}\n"))
+                words(SLURM, &format!("#!/bin/sh\n{line}\n"))
                     .unwrap_err()
                     .cause_text()
                     .starts_with("line 2: "),
@@ -247,8 +266,8 @@ mod tests {
 
         #[test]
         fn a_quoted_value_is_read_back_or_was_refused(value in "(#|'|\"|\\\\| |\n|–|“|\\PC){0,8}") {
-            if let Ok(quoted) = Syntax::SLURM.quote(&value) {
-                prop_assert_eq!(words(Syntax::SLURM, &format!("#SBATCH {quoted}\n")).unwrap().0, [value]);
+            if let Ok(quoted) = SLURM.quote(&value) {
+                prop_assert_eq!(words(SLURM, &format!("#SBATCH {quoted}\n")).unwrap().0, [value]);
             }
         }
     }

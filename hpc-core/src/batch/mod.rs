@@ -133,16 +133,6 @@ impl Reading {
     }
 }
 
-/// Variables that a script may count on, and bash for their values under any scheduler.
-const STAND_INS: [(&str, &str); 6] = [
-    ("$SLURM_ARRAY_TASK_ID", "$HPC_ARRAY_INDEX"),
-    ("$SLURM_ARRAY_JOB_ID", "${HPC_JOB_ID%_*}"),
-    ("$SLURM_JOB_ID", "$HPC_JOB_ID"),
-    ("$SLURM_JOBID", "$HPC_JOB_ID"),
-    ("$LSB_JOBINDEX", "${HPC_ARRAY_INDEX:-0}"),
-    ("$LSB_JOBID", "${HPC_JOB_ID%_*}"),
-];
-
 impl Reading {
     /// For a script that goes to another scheduler than its own: sets the variables for the job's id and index that
     /// it uses, and remarks on its other variables and launchers.
@@ -150,8 +140,8 @@ impl Reading {
         let mut seen = std::collections::HashSet::new();
         for (number, line) in (1..).zip(source.text.lines()) {
             for word in syntax.own_words(line).into_iter().filter(|word| seen.insert(word.clone())) {
-                match STAND_INS.iter().find(|(name, _)| *name == word) {
-                    Some((name, value)) => self.spec.setup.push(format!("export {}={value}", &name[1..])),
+                match syntax.stand_ins.iter().find(|(name, _)| word.strip_prefix('$') == Some(name)) {
+                    Some((name, value)) => self.spec.setup.push(format!("export {name}={value}")),
                     None => self.remarks.push(syntax.belongs(number, &word) + ", and is missing here"),
                 }
             }

@@ -2,7 +2,7 @@ use std::{collections::BTreeSet, fmt::Write};
 
 use super::Syntax;
 use crate::{
-    Card, ErrorKind, Family, GpuMode, JobSpec, Launcher, LogPath, Profile, Program, Result, Submission,
+    ErrorKind, GpuMode, JobSpec, Launcher, LogPath, Profile, Program, Result, Rules, Submission,
     shell::{join, quote},
 };
 
@@ -22,6 +22,7 @@ impl Syntax {
     pub fn write(
         self,
         spec: &JobSpec,
+        rules: &Rules,
         profile: &Profile,
         directives: impl Fn(&Submission) -> Result<Vec<String>>,
     ) -> Result<Written> {
@@ -31,9 +32,8 @@ impl Syntax {
             let value = option.value.iter().fold(String::new(), |_, value| format!(" with {value:?}"));
             remarks.push(format!("{option}{value} has no equivalent on {family}"));
         }
-        self.rename_cards(&mut spec, profile, &mut remarks);
         let lines = loop {
-            let attempt = Submission::resolve(spec.clone(), family, profile, None)
+            let attempt = Submission::resolve(spec.clone(), rules, profile, None)
                 .and_then(|submission| directives(&submission));
             match attempt {
                 Err(error)
@@ -66,44 +66,6 @@ impl Syntax {
         path.render(escape, number, index).split_off(usize::from(original.is_relative()))
     }
 
-    /// With no cluster to ask, a card can only be given its usual name.
-    fn rename_cards(self, spec: &mut JobSpec, profile: &Profile, remarks: &mut Vec<String>) {
-        let is_as_written = |gpus: &&mut crate::GpuRequest| {
-            gpus.as_written.as_ref().is_some_and(|option| option.family == self.family)
-        };
-        let Some(gpus) =
-            spec.gpus.as_mut().filter(|gpus| !is_as_written(gpus) && profile.gpus.cards.is_empty())
-        else {
-            return;
-        };
-        if self.family == Family::Slurm && gpus.mode == GpuMode::Shared {
-            remarks.push(
-                "the shared GPU is written as a whole one; where the site has shards, use --gres=shard:N"
-                    .into(),
-            );
-            gpus.mode = GpuMode::Dedicated;
-        }
-        let [name] = &gpus.cards.clone()[..] else { return };
-        let (card, facts) = (Card::named(name), crate::GpuFacts::of(&crate::NodeGpus::new(name, 1)));
-        match (self.family, card) {
-            (Family::Lsf, _) if card.and_then(Card::lsf_model).is_none() => {
-                remarks.push(format!(
-                    "card {name} has no known LSF name: take one from `bhosts -gpu -w`, and add it as gmodel"
-                ));
-                (gpus.cards, gpus.memory, gpus.vendor) =
-                    (Vec::new(), gpus.memory.max(facts.memory), gpus.vendor.or(facts.vendor));
-            }
-            (Family::Slurm, Some(card)) if card.name != name => {
-                remarks.push(format!(
-                    "card {name} is written as {}: check the site's name with `sinfo -o %G`",
-                    card.name
-                ));
-                gpus.cards = vec![card.name.to_owned()];
-            }
-            _ => {}
-        }
-    }
-
     /// The `#!` line, and what follows the directives.
     fn body(self, spec: &JobSpec, remarks: &mut Vec<String>) -> (String, String) {
         let mut body = String::new();
@@ -122,12 +84,11 @@ impl Syntax {
         let script = match &spec.program {
             Program::Script(script) => script,
             Program::Command(program) => {
-                let launcher = match (&spec.launcher, self.family) {
-                    (None, _) => String::new(),
-                    (Some(Launcher::Srun), Family::Lsf) => r#"blaunch -z "$LSB_HOSTS" "#.into(),
-                    (Some(Launcher::Srun), _) => "srun ".into(),
-                    (Some(Launcher::Mpirun), _) => format!("mpirun -n {} ", spec.layout().tasks),
-                    (Some(Launcher::Command(words)), _) => join(words) + " ",
+                let launcher = match &spec.launcher {
+                    None => String::new(),
+                    Some(Launcher::Srun) => format!("{} ", self.task_launcher),
+                    Some(Launcher::Mpirun) => format!("mpirun -n {} ", spec.layout().tasks),
+                    Some(Launcher::Command(words)) => join(words) + " ",
                 };
                 return (
                     bash.into(),
@@ -146,17 +107,33 @@ impl Syntax {
                     .into(),
             );
         }
-        let other = if self == Self::SLURM { Self::LSF } else { Self::SLURM };
+        let script = self.without_directives(script);
+        let rest =
+            script.lines().skip(usize::from(script.starts_with("#!"))).skip_while(|line| line.is_empty());
+        body.extend(rest.flat_map(|line| [line, "\n"]));
+        (own.unwrap_or(bash).into(), body)
+    }
+
+    /// A script without the lines that this scheduler would obey.
+    pub fn without_directives(self, script: &str) -> String {
         let mut rest = String::new();
-        for (number, line, is_in_header) in Self::SLURM.lines(script) {
-            let is_directive =
-                line.starts_with(Self::LSF.marker) || (is_in_header && line.starts_with(Self::SLURM.marker));
-            if !is_directive && (number > 1 || !line.starts_with("#!")) {
+        for (_, line, counts) in self.lines(script) {
+            let is_borrowed = self.borrowed_markers.iter().any(|marker| line.starts_with(marker));
+            let is_own = counts && line.starts_with(self.marker);
+            if !is_borrowed && !is_own {
                 rest.extend([line, "\n"]);
-                remarks.extend(other.own_words(line).into_iter().map(|word| other.belongs(number, &word)));
             }
         }
-        (own.unwrap_or(bash).into(), body + rest.trim_start_matches('\n'))
+        rest
+    }
+
+    /// A remark on each of this scheduler's variables and launchers in a script that goes to another.
+    pub fn remarks_on_own_words(self, script: &str) -> Vec<String> {
+        let mut remarks = Vec::new();
+        for (number, line) in (1..).zip(script.lines()) {
+            remarks.extend(self.own_words(line).iter().map(|word| self.belongs(number, word)));
+        }
+        remarks
     }
 
     pub(super) fn belongs(self, line: u32, word: &str) -> String {
@@ -168,7 +145,7 @@ impl Syntax {
         let words = line
             .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
             .filter(|_| !line.trim_start().starts_with('#'));
-        let named = |word: &str| match word.starts_with(self.variables) {
+        let named = |word: &str| match self.variable_prefix.is_some_and(|prefix| word.starts_with(prefix)) {
             true => Some(format!("${word}")),
             false => self.launchers.contains(&word).then(|| word.to_owned()),
         };

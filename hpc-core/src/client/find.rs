@@ -38,7 +38,9 @@ pub(super) fn record_of((subject, fate): (Subject, Fate)) -> JobRecord {
 
 /// Takes out what never became a job of the caller's: refusals that Slurm lists, and submissions that were given up.
 async fn keep_true_jobs(cluster: &Cluster, records: &mut Vec<JobRecord>) {
-    records.retain(|record| !record.was_refused());
+    if let Ok(site) = cluster.site().await {
+        records.retain(|record| !site.rules().was_refused(record));
+    }
     if records.iter().any(|record| Tag::of(record).is_some())
         && let Ok(store) = cluster.store().await
         && let Ok(void) = store.read(|notes| notes.void_tags()).await

@@ -18,7 +18,7 @@ use crate::{Action, Error, JobId, JobQuery, JobRecord, JobState, Outcome, Result
 /// complete, if there is one.
 #[derive(Clone)]
 pub struct Job {
-    pub(super) client: Client,
+    pub(crate) client: Client,
     pub(super) tracked: Tracked,
 }
 

@@ -3,13 +3,14 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::{
-    Client, Error, ErrorKind, Family, Inventory, JobId, JobQuery, JobSpec, NodeState, gpu::survey::offer,
-    hostlist,
+    Capabilities, Client, Error, ErrorKind, Inventory, JobId, JobQuery, JobSpec, NodeState, OptionRole,
+    Rules, StateKeeping, gpu::survey::offer, hostlist,
 };
 
 /// How much a [`Finding`] matters.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Severity {
     /// All is well.
     Ok,
@@ -80,7 +81,7 @@ impl Finding {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:<8} {}", ["ok", "note", "problem"][self.severity as usize], self.summary)?;
+        write!(f, "{:<8} {}", self.severity, self.summary)?;
         self.evidence
             .iter()
             .flat_map(|text| text.lines())
@@ -90,17 +91,30 @@ impl fmt::Display for Finding {
 }
 
 pub(crate) async fn doctor(client: &Client, spec: Option<&JobSpec>) -> Vec<Finding> {
-    let (capabilities, nodes) = match tokio::try_join!(client.capabilities(), client.nodes()) {
-        Ok(answers) => answers,
+    let capabilities = match client.capabilities().await {
+        Ok(capabilities) => capabilities,
         Err(error) => return vec![Finding::from_error("the scheduler does not answer", &error)],
     };
+    let mut findings = usual_checks(client, capabilities, spec).await;
+    if let Some(checks) = &capabilities.checks {
+        findings.extend(checks.run().await);
+    }
+    findings
+}
+
+async fn usual_checks(client: &Client, capabilities: &Capabilities, spec: Option<&JobSpec>) -> Vec<Finding> {
+    let nodes = match client.nodes().await {
+        Ok(nodes) => nodes,
+        Err(error) => return vec![Finding::from_error("the scheduler does not answer", &error)],
+    };
+    let rules = &capabilities.rules;
     let answers = Finding::new(Severity::Ok, format!("{} answers", capabilities.family));
     let version =
         capabilities.version.as_ref().map(|version| format!(", version {version}")).unwrap_or_default();
     let mut findings =
         vec![answers.evidence(format!("cluster {}{version}, nodes: {}", capabilities.cluster, nodes.len()))];
     match client.scheduler().history(&JobQuery::ids([JobId::new(1)])).await {
-        Err(error) if capabilities.family != Family::Local => {
+        Err(error) if rules.state != StateKeeping::Never => {
             let summary = if error.kind() == ErrorKind::Unsupported {
                 "the cluster keeps no history"
             } else {
@@ -114,19 +128,10 @@ pub(crate) async fn doctor(client: &Client, spec: Option<&JobSpec>) -> Vec<Findi
     let inventory = Inventory::new(&nodes, Vec::new(), client.profile());
     let gpus = offer(&inventory.scope(None));
     if gpus.is_empty() {
-        let fix = match capabilities.family {
-            Family::Slurm => {
-                "an administrator must set GresTypes=gpu and each node's Gres in slurm.conf, and list the devices in gres.conf"
-            }
-            Family::Lsf => {
-                "an administrator must turn on LSF_GPU_AUTOCONFIG, and have the vendor's library on each host"
-            }
-            _ => "`hpc devices` shows what this machine has",
-        };
         let severity = if spec.is_some() { Severity::Problem } else { Severity::Note };
         let finding =
             Finding::new(severity, "the scheduler has no GPUs configured").evidence("no node lists one");
-        findings.push(finding.fix(fix).because(NoGpuCause::NoneConfigured));
+        findings.push(finding.fix(rules.gpus.set_up_hint).because(NoGpuCause::NoneConfigured));
         return findings;
     }
     findings.push(
@@ -160,16 +165,14 @@ pub(crate) async fn doctor(client: &Client, spec: Option<&JobSpec>) -> Vec<Findi
         findings.push(finding.fix("describe them in a site profile; `hpc profile` drafts one"));
     }
     if let Some(spec) = spec {
-        findings.push(check_request(client, spec).await);
+        findings.push(check_request(client, rules, spec).await);
     }
     findings
 }
 
-async fn check_request(client: &Client, spec: &JobSpec) -> Finding {
-    let has_native_gpus = spec
-        .native
-        .iter()
-        .any(|option| option.name.contains("gpu") || option.value.iter().any(|value| value.contains("gpu")));
+async fn check_request(client: &Client, rules: &Rules, spec: &JobSpec) -> Finding {
+    let has_native_gpus =
+        rules.roles(spec).any(|role| matches!(role, OptionRole::GpusOnEachNode | OptionRole::GpusAnywhere));
     if spec.gpus.is_none() && !has_native_gpus {
         let finding = Finding::new(Severity::Problem, "the job asks for no GPU")
             .evidence("a queue with GPUs does not give a job one by itself");

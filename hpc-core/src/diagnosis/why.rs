@@ -2,7 +2,7 @@ use std::{fmt, time::SystemTime};
 
 use serde::Serialize;
 
-use crate::{Job, JobRecord, JobState, Log, Result, StartFailure, units::format_duration};
+use crate::{Job, JobRecord, JobState, Log, Reason, Result, Rules, StartFailure, units::format_duration};
 
 /// Why a job is in its state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -49,7 +49,7 @@ pub enum Cause {
     Cancelled,
     /// It was preempted or suspended, or its node failed.
     Displaced,
-    /// There is no telling.
+    /// The scheduler gives no reason, or one that its backend does not know.
     Unknown,
 }
 
@@ -73,94 +73,65 @@ pub struct Why {
     pub hint: Option<&'static str>,
 }
 
-type Reason = (&'static [&'static str], Cause, Option<bool>, &'static str, Option<&'static str>);
+struct Explanation {
+    cause: Cause,
+    can_start: Option<bool>,
+    summary: String,
+    hint: Option<&'static str>,
+}
 
-/// Slurm's and LSF's words for why a job waits. The first that matches counts.
-const REASONS: &[Reason] = &[
-    (
-        &["DependencyNeverSatisfied", "never satisfied"],
-        Cause::DependencyFailed,
-        Some(false),
-        "a job that it depends on ended the wrong way",
-        Some("cancel it, and submit it again"),
-    ),
-    (&["Dependency", "dependency"], Cause::Dependency, Some(true), "it waits for another job", None),
-    (
-        &["BeginTime", "start time", "rescheduling after"],
-        Cause::StartTime,
-        Some(true),
-        "its start time has not come",
-        None,
-    ),
-    (
-        &["BadConstraints", "no suitable hosts", "PartitionConfig"],
-        Cause::Impossible,
-        Some(false),
-        "no node has what it asks for",
-        Some("cancel it; `hpc gpus` shows what there is"),
-    ),
-    (
-        &["PartitionTimeLimit", "MaxWallDurationPerJob"],
-        Cause::OverLimit,
-        Some(false),
-        "its time limit is longer than is allowed",
-        Some("cancel it, and ask for less time"),
-    ),
-    (
-        &[
-            "PerJob",
-            "PerNode",
-            "PartitionNodeLimit",
-            "QOSMin",
-            "MaxMemPerLimit",
-            "InvalidAccount",
-            "InvalidQOS",
-            "NotAllowed",
-        ],
-        Cause::OverLimit,
-        Some(false),
-        "the queue, account or QOS does not allow such a job",
-        Some("cancel it, and ask for what the limits allow"),
-    ),
-    (
-        &["JobArrayTaskLimit", "job array has reached"],
-        Cause::Limit,
-        Some(true),
-        "its array runs as many tasks as it may",
-        None,
-    ),
-    (
-        &["Assoc", "QOS", "limit", "Limit", "Licenses"],
-        Cause::Limit,
-        None,
-        "a limit on what you or your account may use is reached",
-        None,
-    ),
-    (
-        &[
-            "ReqNodeNotAvail",
-            "DOWN",
-            "NodeDown",
-            "PartitionDown",
-            "PartitionInactive",
-            "Reservation",
-            "inactivated",
-            "unavailable",
-        ],
-        Cause::Unavailable,
-        None,
-        "the nodes that it needs are out of service or reserved",
-        Some("before maintenance, a shorter time limit may let it start"),
-    ),
-    (&["Priority", "New job is waiting"], Cause::Priority, Some(true), "other jobs come first", None),
-    (
-        &["Resources", "ot enough", "not satisfied"],
-        Cause::Resources,
-        Some(true),
-        "what it needs is in use",
-        None,
-    ),
-];
+impl Explanation {
+    fn new(cause: Cause, summary: &str, hint: Option<&'static str>) -> Self {
+        Self { cause, can_start: None, summary: summary.to_owned(), hint }
+    }
+
+    fn of_wait(reason: Reason) -> Self {
+        let passing = |cause, summary| Self { can_start: Some(true), ..Self::new(cause, summary, None) };
+        let lasting =
+            |cause, summary, hint| Self { can_start: Some(false), ..Self::new(cause, summary, Some(hint)) };
+        match reason {
+            Reason::Dependency => passing(Cause::Dependency, "it waits for another job"),
+            Reason::StartTime => passing(Cause::StartTime, "its start time has not come"),
+            Reason::ArrayThrottle => passing(Cause::Limit, "its array runs as many tasks as it may"),
+            Reason::Priority => passing(Cause::Priority, "other jobs come first"),
+            Reason::Resources => passing(Cause::Resources, "what it needs is in use"),
+            Reason::DependencyFailed => lasting(
+                Cause::DependencyFailed,
+                "a job that it depends on ended the wrong way",
+                "cancel it, and submit it again",
+            ),
+            Reason::NoSuchNode => lasting(
+                Cause::Impossible,
+                "no node has what it asks for",
+                "cancel it; `hpc gpus` shows what there is",
+            ),
+            Reason::TimeOverLimit => lasting(
+                Cause::OverLimit,
+                "its time limit is longer than is allowed",
+                "cancel it, and ask for less time",
+            ),
+            Reason::OverLimit => lasting(
+                Cause::OverLimit,
+                "the queue, account or QOS does not allow such a job",
+                "cancel it, and ask for what the limits allow",
+            ),
+            Reason::LaunchFailed => lasting(
+                Cause::LaunchFailure,
+                "it could not be started, and was held",
+                "release it to try again",
+            ),
+            Reason::Held => lasting(Cause::Held, "it is held", "release it"),
+            Reason::UsageLimit => {
+                Self::new(Cause::Limit, "a limit on what you or your account may use is reached", None)
+            }
+            Reason::Unavailable => Self::new(
+                Cause::Unavailable,
+                "the nodes that it needs are out of service or reserved",
+                Some("before maintenance, a shorter time limit may let it start"),
+            ),
+        }
+    }
+}
 
 fn explain_start_failure(failure: StartFailure) -> (Cause, &'static str) {
     match failure {
@@ -177,34 +148,29 @@ fn explain_start_failure(failure: StartFailure) -> (Cause, &'static str) {
     }
 }
 
-fn explain(record: &JobRecord) -> (Cause, Option<bool>, String, Option<&'static str>) {
-    let reason = record.reason.as_deref().unwrap_or_default();
-    let ended = |cause, summary: &str, hint| (cause, None, summary.to_owned(), hint);
+fn explain(record: &JobRecord, rules: &Rules) -> Explanation {
+    let ended = Explanation::new;
+    let says = |reason| rules.reasons_of(record).any(|other| other == reason);
     if let Some(failure) = record.start_failure {
         let (cause, hint) = explain_start_failure(failure);
         return ended(cause, &format!("its program never started, because {failure}"), Some(hint));
     }
     match (record.state, record.exit_code, record.signal) {
-        (JobState::Pending, ..) => match REASONS
-            .iter()
-            .find(|known| known.0.iter().any(|words| reason.contains(words)))
+        (JobState::Pending, ..) => match rules
+            .reasons_of(record)
+            .find(|reason| *reason != Reason::LaunchFailed)
         {
-            Some((_, cause, can_start, summary, hint)) => (*cause, *can_start, (*summary).to_owned(), *hint),
-            None if reason.is_empty() => {
-                (Cause::Priority, None, "the scheduler has not looked at it yet".into(), None)
+            Some(reason) => Explanation::of_wait(reason),
+            None if record.reason.is_none() => {
+                Explanation::new(Cause::Priority, "the scheduler has not looked at it yet", None)
             }
-            None => ended(Cause::Unknown, "it waits for a reason of the scheduler's own", None),
+            None => Explanation::new(Cause::Unknown, "it waits for a reason of the scheduler's own", None),
         },
-        (JobState::Held, ..) if reason.contains("failed") => (
-            Cause::LaunchFailure,
-            Some(false),
-            "it could not be started, and was held".into(),
-            Some("release it to try again"),
-        ),
-        (JobState::Held, ..) => (Cause::Held, Some(false), "it is held".into(), Some("release it")),
+        (JobState::Held, ..) if says(Reason::LaunchFailed) => Explanation::of_wait(Reason::LaunchFailed),
+        (JobState::Held, ..) => Explanation::of_wait(Reason::Held),
         (JobState::Running, ..) => ended(Cause::None, "it is running", None),
         (JobState::Completed, ..) => ended(Cause::None, "it completed", None),
-        (JobState::Failed, ..) if record.was_refused() => {
+        (JobState::Failed, ..) if rules.was_refused(record) => {
             ended(Cause::Impossible, "it was refused as it was submitted, and never queued", None)
         }
         (JobState::Failed, Some(127), _) => ended(
@@ -239,7 +205,7 @@ fn explain(record: &JobRecord) -> (Cause, Option<bool>, String, Option<&'static 
         (JobState::OutOfMemory, ..) => {
             ended(Cause::MemoryLimit, "it reached its limit of host memory", Some("ask for more memory"))
         }
-        (JobState::Cancelled, ..) if reason.contains("Dependency") || reason.contains("ORPHAN") => {
+        (JobState::Cancelled, ..) if says(Reason::DependencyFailed) || says(Reason::Dependency) => {
             ended(Cause::DependencyFailed, "a job that it depends on ended the wrong way", None)
         }
         (JobState::Cancelled, ..) => ended(Cause::Cancelled, "it was cancelled", None),
@@ -274,7 +240,8 @@ impl Job {
     /// ```
     pub async fn why(&self) -> Result<Why> {
         let record = self.status().await?;
-        let (cause, can_start, summary, hint) = explain(&record);
+        let Explanation { cause, can_start, summary, hint } =
+            explain(&record, &self.client.capabilities().await?.rules);
         // The log of a job that never ran, or never opened it, is an earlier job's.
         let has_log = !record.nodes.is_empty() || record.exit_code.is_some();
         let has_log =
@@ -322,27 +289,5 @@ impl fmt::Display for Why {
             .flat_map(|tail| tail.lines())
             .try_for_each(|line| write!(f, "\n  | {line}"))?;
         self.hint.iter().try_for_each(|hint| write!(f, "\n  hint: {hint}"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_blocked_job_is_told_from_one_that_waits_its_turn() {
-        let cases = [
-            ("Priority", Cause::Priority, Some(true)),
-            ("AssocMaxWallDurationPerJobLimit", Cause::OverLimit, Some(false)),
-            ("QOSMaxJobsPerUserLimit", Cause::Limit, None),
-            ("DependencyNeverSatisfied", Cause::DependencyFailed, Some(false)),
-            ("ReqNodeNotAvail, UnavailableNodes:gpu[1-2]", Cause::Unavailable, None),
-            ("There are no suitable hosts for the job", Cause::Impossible, Some(false)),
-        ];
-        for (reason, cause, can_start) in cases {
-            let answer =
-                explain(&JobRecord::new(crate::JobId::new(1), JobState::Pending).with_reason(reason));
-            assert_eq!((answer.0, answer.1), (cause, can_start), "{reason}");
-        }
     }
 }

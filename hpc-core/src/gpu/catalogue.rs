@@ -48,9 +48,13 @@ impl Card {
         CARDS.iter().find(|card| card.extras.contains(&&*format!("pci:{id:04x}")))
     }
 
-    /// LSF's name for it, where there is only one.
-    pub fn lsf_model(&self) -> Option<&'static str> {
-        self.extras.iter().find_map(|extra| extra.strip_prefix("lsf:"))
+    /// A scheduler's own name for it, where the catalogue has one.
+    ///
+    /// ```
+    /// assert_eq!(hpc_core::Card::named("t4").unwrap().alias("lsf"), Some("TeslaT4"));
+    /// ```
+    pub fn alias(&self, scheduler: &str) -> Option<&'static str> {
+        self.extras.iter().find_map(|extra| extra.strip_prefix(scheduler)?.strip_prefix(':'))
     }
 
     pub(crate) fn has_mig(&self) -> bool {
@@ -212,7 +216,7 @@ mod tests {
         );
         for card in CARDS.iter() {
             assert_eq!(Card::named(&card.name.to_uppercase()), Some(card));
-            assert!(card.lsf_model().is_none_or(|model| Card::named(model) == Some(card)));
+            assert!(card.alias("lsf").is_none_or(|model| Card::named(model) == Some(card)));
         }
     }
 

@@ -5,16 +5,16 @@ use std::collections::BTreeSet;
 use super::{
     catalogue::{least_usable, slice_memory},
     facts::{GpuFacts, Wish},
+    shortfall::Shortfall,
     survey::{Class, Inventory, Kind, offer},
 };
 use crate::{
-    Error, ErrorKind, Family, GpuMode, GpuPlan, GpuUnit, GpuVendor, JobSpec, Memory, Result, Shares,
+    Error, ErrorKind, Feature, GpuMode, GpuPlan, GpuUnit, GpuVendor, JobSpec, Memory, OptionRole, Result,
+    Rules, Shares,
 };
 
 /// More features than this in an OR read worse than a list of nodes.
 const MOST_FEATURES: usize = 6;
-/// LSF excludes hosts one by one, in a string of limited length.
-const MOST_LSF_EXCLUSIONS: u32 = 50;
 
 pub(super) struct Choice {
     pub(super) plan: GpuPlan,
@@ -29,7 +29,7 @@ pub(super) struct Chooser<'a> {
     pub(super) spec: &'a JobSpec,
     pub(super) wish: Wish<'a>,
     pub(super) plan: GpuPlan,
-    pub(super) family: Family,
+    pub(super) rules: &'a Rules,
     pub(super) inventory: &'a Inventory,
 }
 
@@ -39,7 +39,7 @@ struct Ask<'a> {
     card: Option<&'a str>,
     /// How many shards or MPS shares. 0 for whole devices.
     shares: u32,
-    /// LSF gives AMD cards only when they are asked for, and then no others.
+    /// A scheduler that selects by vendor gives AMD cards only when they are asked for, and then no others.
     is_amd: bool,
 }
 
@@ -51,10 +51,6 @@ struct Outcome<'a> {
 }
 
 impl<'a> Chooser<'a> {
-    fn is_lsf(&self) -> bool {
-        self.family == Family::Lsf
-    }
-
     fn shares(&self, kind: &Kind) -> Option<Shares> {
         if self.plan.unit == GpuUnit::Shard { kind.gpus.shards } else { kind.gpus.mps }
     }
@@ -74,16 +70,15 @@ impl<'a> Chooser<'a> {
         Some((needed, each)).filter(|_| (1..=each).contains(&needed))
     }
 
-    fn shortfall(&self, kind: &Kind) -> Option<&'static str> {
+    fn shortfall(&self, kind: &Kind) -> Option<Shortfall> {
         match self.wish.slice() {
-            // LSF lists whole cards, and cuts the slice from one itself.
-            Some(slice) if self.is_lsf() => match can_be_cut(&kind.facts, &slice) {
+            Some(slice) if self.rules.gpus.cuts_mig => match can_be_cut(&kind.facts, &slice) {
                 true => self.wish.shortfall(&kind.facts.clone().sliced(&slice)),
-                false => Some("it cannot give that MIG slice"),
+                false => Some(Shortfall::CannotBeCut),
             },
             _ => self.wish.shortfall(&kind.facts).or_else(|| match self.plan.unit {
-                GpuUnit::Shard if self.shares_needed(kind).is_none() => Some("it is not divided into shards"),
-                GpuUnit::MpsShare if self.shares_needed(kind).is_none() => Some("it is not set up for MPS"),
+                GpuUnit::Shard if self.shares_needed(kind).is_none() => Some(Shortfall::NoShards),
+                GpuUnit::MpsShare if self.shares_needed(kind).is_none() => Some(Shortfall::NoMps),
                 _ => None,
             }),
         }
@@ -98,13 +93,12 @@ impl<'a> Chooser<'a> {
     }
 
     fn can_be_picked(&self, kind: &Kind, ask: Ask<'_>) -> bool {
-        let is_ruled_out_by_lsf = || {
-            let at_most = kind.gpus.memory.or(kind.facts.memory.filter(|_| !kind.facts.may_have_more));
-            kind.is_amd() != ask.is_amd || at_most.is_some_and(|memory| Some(memory) < self.plan.memory)
-        };
+        let at_most = kind.gpus.memory.or(kind.facts.memory.filter(|_| !kind.facts.may_have_more));
+        let is_too_small = at_most.is_some_and(|memory| Some(memory) < self.plan.memory);
         (ask.card.is_none() || ask.card == kind.gpus.card.as_deref())
             && (ask.shares == 0 || self.shares(kind).is_some())
-            && !(self.is_lsf() && is_ruled_out_by_lsf())
+            && (!self.rules.gpus.selects_vendor || kind.is_amd() == ask.is_amd)
+            && !is_too_small
     }
 
     fn outcome(&self, scope: &[&'a Class], ask: Ask<'a>) -> Outcome<'a> {
@@ -154,7 +148,7 @@ impl<'a> Chooser<'a> {
             .flat_map(|class| &class.kinds)
             .filter(|kind| self.shortfall(kind).is_none())
             .collect();
-        if self.is_lsf() && self.wish.request.mode != GpuMode::Shared {
+        if self.wish.request.mode != GpuMode::Shared {
             // The reservation must not rule out a card that would do.
             let least = right.iter().filter_map(|kind| kind.gpus.memory).min();
             self.plan.memory = self.plan.memory.map(|memory| least.map_or(memory, |least| memory.min(least)));
@@ -164,18 +158,27 @@ impl<'a> Chooser<'a> {
                 .shares_needed(kind)
                 .filter(|_| self.plan.unit != GpuUnit::Device)
                 .map_or(0, |(needed, _)| needed);
-            [None, kind.gpus.card.as_deref()].map(|card| Ask {
+            let name = if self.rules.gpus.selects_card { kind.gpus.card.as_deref() } else { None };
+            [None, name].map(|card| Ask {
                 card,
                 shares,
-                is_amd: self.is_lsf() && kind.is_amd(),
+                is_amd: self.rules.gpus.selects_vendor && kind.is_amd(),
             })
         });
         let mut outcomes: Vec<_> =
             asks.collect::<BTreeSet<_>>().into_iter().map(|ask| self.outcome(&scope, ask)).collect();
         let hosts = |classes: &[&Class]| classes.iter().map(|class| class.nodes).sum::<u32>();
+        let most_excluded =
+            if self.rules.supports(Feature::ExcludedNodes) { self.rules.gpus.max_excluded_nodes } else { 0 };
         outcomes.retain(|outcome| {
-            !outcome.right.is_empty() && (!self.is_lsf() || hosts(&outcome.wrong) <= MOST_LSF_EXCLUSIONS)
+            !outcome.right.is_empty()
+                && (hosts(&outcome.wrong) <= most_excluded || self.features_for(outcome).is_some())
         });
+        if outcomes.is_empty() && !right.is_empty() {
+            let cause =
+                format!("{} cannot be told to give {} and no other", self.rules.family, self.wish.request);
+            return Err(Error::unsupported("gpus", cause).with_hint("name a queue that has only such GPUs"));
+        }
 
         let default = self.inventory.default_queue().filter(|_| self.spec.queue.is_none());
         let prefers_a_type = self.plan.unit == GpuUnit::Device && !self.wish.request.is_for_any_gpu();
@@ -198,21 +201,22 @@ impl<'a> Chooser<'a> {
         }
     }
 
+    /// Node features that keep the job off the wrong nodes, if there are such and the job can have them.
+    fn features_for(&self, outcome: &Outcome<'_>) -> Option<Vec<String>> {
+        let can_have_features = self.rules.supports(Feature::NodeFeatures)
+            && !self.rules.has_option(self.spec, OptionRole::ReplacesFeatures);
+        if can_have_features && !self.wish.request.is_for_any_gpu() { cover(outcome) } else { None }
+    }
+
     fn choice(&self, outcome: &Outcome<'_>, right: &[&Kind]) -> Choice {
         let (ask, mut plan) = (outcome.ask, self.plan.clone());
         plan.card = ask.card.map(Into::into);
         plan.count = if ask.shares > 0 { ask.shares } else { plan.count };
         plan.vendor = if ask.is_amd { Some(GpuVendor::Amd) } else { plan.vendor };
         // Features also keep the job off a weaker node that is added while it waits.
-        let is_open_ended = ask.card.is_none()
-            && !self.wish.request.is_for_any_gpu()
-            && !self.is_lsf()
-            && self.family != Family::Local;
-        let any_feature = (!self.wish.request.is_for_any_gpu()
-            && !self.spec.prefers_features()
-            && (is_open_ended || !outcome.wrong.is_empty()))
-        .then(|| cover(outcome))
-        .flatten();
+        let is_open_ended = ask.card.is_none() && self.rules.gpus.guards_by_features;
+        let any_feature =
+            if is_open_ended || !outcome.wrong.is_empty() { self.features_for(outcome) } else { None };
         let excluded =
             outcome.wrong.iter().filter(|_| any_feature.is_none()).map(|class| class.hosts.clone()).collect();
 
@@ -273,7 +277,7 @@ impl<'a> Chooser<'a> {
         // The kind that got furthest says most about what is lacking.
         let near = kinds()
             .filter_map(|kind| Some((kind, self.shortfall(kind)?)))
-            .find(|(_, why)| !why.contains("another") && !why.contains("MIG slice"));
+            .find(|(_, why)| why.is_near_miss());
         let (field, cause) = match (right.first(), near) {
             _ if kinds().next().is_none() => ("gpus", format!("{place} has no GPUs")),
             (Some(_), _) if self.spec.layout().nodes == Some(1) => {
@@ -359,8 +363,8 @@ fn can_be_cut(facts: &GpuFacts, slice: &str) -> bool {
     facts.card.is_some_and(|card| card.has_mig()) && gives >= slice_memory(slice)
 }
 
-/// What LSF is told to find free on each device, so that it passes over smaller ones.
-pub(super) fn lsf_memory(wish: &Wish<'_>) -> Option<Memory> {
+/// What a scheduler that selects by memory is told to find free on each device, so that it passes over smaller ones.
+pub(super) fn memory_to_reserve(wish: &Wish<'_>) -> Option<Memory> {
     match (wish.request.mode, wish.slice()) {
         (GpuMode::Shared, _) => wish.request.memory,
         (_, Some(slice)) => slice_memory(&slice).map(|memory| Memory::mib(memory.as_mib() * 85 / 100)),

@@ -1,6 +1,7 @@
 //! What is known about one kind of GPU, and whether that satisfies a request.
 
 use super::catalogue::{Card, Name, leading_size, slice_memory};
+use super::shortfall::Shortfall;
 use crate::{ComputeCapability, GpuMode, GpuRequest, GpuVendor, Memory, Node, NodeGpus};
 
 /// What can be told about a kind of GPU from its name, its node's features and the catalogue.
@@ -187,7 +188,7 @@ impl GpuFacts {
 
     /// Why one of these GPUs is not sure to satisfy a request, or `None` if it is. The count is not looked at.
     pub fn shortfall(&self, request: &GpuRequest) -> Option<&'static str> {
-        Wish::new(request).shortfall(self)
+        Wish::new(request).shortfall(self).map(Into::into)
     }
 }
 
@@ -232,21 +233,21 @@ impl<'a> Wish<'a> {
         }
     }
 
-    pub(crate) fn shortfall(&self, facts: &GpuFacts) -> Option<&'static str> {
+    pub(crate) fn shortfall(&self, facts: &GpuFacts) -> Option<Shortfall> {
         let request = self.request;
         let needs_nvidia = matches!(request.mode, GpuMode::Mps | GpuMode::ExclusiveProcess);
         let reasons = [
-            (facts.slice.is_some() && self.slice().is_none(), "it is a MIG slice"),
+            (facts.slice.is_some() && self.slice().is_none(), Shortfall::IsSlice),
             (
                 !self.is_card(facts),
-                if self.cards.is_empty() { "it is not that MIG slice" } else { "it is another card" },
+                if self.cards.is_empty() { Shortfall::OtherSlice } else { Shortfall::OtherCard },
             ),
-            (request.vendor.is_some() && facts.vendor.is_none(), "its maker is not known"),
-            (request.vendor.is_some() && facts.vendor != request.vendor, "it is of another maker"),
-            (needs_nvidia && facts.vendor == Some(GpuVendor::Amd), "AMD cards do not have that mode"),
-            (facts.memory < request.memory && facts.may_have_more, "its memory is not known to be enough"),
-            (facts.memory < request.memory, "it has less memory"),
-            (facts.capability < request.capability, "its compute capability is lower or not known"),
+            (request.vendor.is_some() && facts.vendor.is_none(), Shortfall::UnknownVendor),
+            (request.vendor.is_some() && facts.vendor != request.vendor, Shortfall::OtherVendor),
+            (needs_nvidia && facts.vendor == Some(GpuVendor::Amd), Shortfall::Mode),
+            (facts.memory < request.memory && facts.may_have_more, Shortfall::UnknownMemory),
+            (facts.memory < request.memory, Shortfall::Memory),
+            (facts.capability < request.capability, Shortfall::Capability),
         ];
         reasons.into_iter().find(|(applies, _)| *applies).map(|(_, reason)| reason)
     }

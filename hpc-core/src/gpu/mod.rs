@@ -7,6 +7,7 @@ mod plan;
 pub(crate) mod preflight;
 mod request;
 mod resolve;
+mod shortfall;
 pub(crate) mod survey;
 
 pub use catalogue::Card;

@@ -1,24 +1,14 @@
 //! Refusing what can never run. A wrong refusal is worse than none, so any doubt is left to the scheduler.
 
 use super::survey::Inventory;
-use crate::{Error, ErrorKind, JobSpec, Result, units::format_duration};
+use crate::{Error, ErrorKind, JobSpec, OptionRole, Result, Rules, units::format_duration};
 
-/// Native options that have no bearing on where a job fits.
-const HARMLESS: [&str; 10] = [
-    "--mail",
-    "--comment",
-    "--nice",
-    "--export",
-    "--open-mode",
-    "--wckey",
-    "--gres",
-    "--constraint",
-    "-Jd",
-    "-gpu",
-];
-
-pub(super) fn knows_the_layout(spec: &JobSpec) -> bool {
-    spec.native.iter().all(|option| HARMLESS.iter().any(|start| option.name.starts_with(start)))
+/// Whether the fields say all there is to say about where a job fits.
+pub(super) fn knows_the_layout(spec: &JobSpec, rules: &Rules) -> bool {
+    use OptionRole::{AppendsToLogs, Comment, EmptiesLogs, GpusOnEachNode, Harmless};
+    rules
+        .roles(spec)
+        .all(|role| matches!(role, AppendsToLogs | Comment | EmptiesLogs | GpusOnEachNode | Harmless))
 }
 
 /// Whether the inventory could have anything to say about a spec.
@@ -27,8 +17,8 @@ pub(crate) fn is_worth_checking(spec: &JobSpec) -> bool {
     layout.tasks > 1 || layout.cpus_per_task > 1 || spec.memory.is_some() || spec.time_limit.is_some()
 }
 
-pub(super) fn check(spec: &JobSpec, inventory: &Inventory) -> Result<()> {
-    if !knows_the_layout(spec) {
+pub(super) fn check(spec: &JobSpec, rules: &Rules, inventory: &Inventory) -> Result<()> {
+    if !knows_the_layout(spec, rules) {
         return Ok(());
     }
     check_time(spec, inventory)?;

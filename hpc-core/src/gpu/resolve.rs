@@ -2,14 +2,14 @@
 
 use super::{
     catalogue::{Card, Name},
-    choose::{Chooser, lsf_memory},
+    choose::{Chooser, memory_to_reserve},
     facts::Wish,
     preflight,
     survey::Inventory,
 };
 use crate::{
-    Error, ErrorKind, Family, GpuMode, GpuOption, GpuPlan, GpuRequest, GpuScope, GpuUnit, GpuVendor,
-    HostMemory, JobSpec, Memory, Native, Profile, Result, Submission,
+    Error, ErrorKind, GpuMode, GpuOption, GpuPlan, GpuRequest, GpuScope, GpuUnit, GpuVendor, HostMemory,
+    JobSpec, Memory, Native, OptionRole, Profile, Result, Rules, Submission,
     profile::{MemoryForm, SiteCard, Spelling},
 };
 
@@ -19,57 +19,65 @@ impl Submission {
     /// A [`Client`](crate::Client) does this with the cluster's own inventory.
     ///
     /// ```
-    /// use hpc_core::{Family, GpuRequest, JobSpec, Memory, Node, NodeGpus, Profile, Submission, backend::{Inventory}};
+    /// use hpc_core::{Family, GpuRequest, JobSpec, Memory, Node, NodeGpus, Profile, Submission};
+    /// use hpc_core::backend::{Feature, Inventory, Rules};
     ///
     /// let nodes = [Node::new("n1", 8).gpus(NodeGpus::new("t4", 2)), Node::new("n2", 8).gpus(NodeGpus::new("a100_80gb", 4))];
     /// let (profile, spec) = (Profile::default(), JobSpec::new("train").gpus(GpuRequest::new(1).memory(Memory::gib(40))));
     /// let inventory = Inventory::new(&nodes, Vec::new(), &profile);
     ///
-    /// let submission = Submission::resolve(spec, Family::Slurm, &profile, Some(&inventory))?;
+    /// let mut rules = Rules::new(Family::Named("PBS"), [Feature::Gpus]);
+    /// rules.gpus.selects_card = true;
+    /// let submission = Submission::resolve(spec, &rules, &profile, Some(&inventory))?;
     /// assert_eq!(submission.gpus().unwrap().card.as_deref(), Some("a100_80gb"));
     /// # Ok::<(), hpc_core::Error>(())
     /// ```
     pub fn resolve(
         spec: JobSpec,
-        family: Family,
+        rules: &Rules,
         profile: &Profile,
         inventory: Option<&Inventory>,
     ) -> Result<Self> {
-        let mut submission = Self::new(spec, family)?;
+        let mut submission = Self::new(spec, rules)?;
         let (request, own_features) = (submission.spec.gpus.clone(), submission.spec.features.len());
         if request.is_some() {
             let queue = profile.gpus.queue.clone().filter(|_| submission.spec.queue.is_none());
-            submission.spell(&Spelling { queue, ..profile.gpus.always() }, family)?;
+            submission.spell(&Spelling { queue, ..profile.gpus.always() }, rules)?;
         }
         submission.spec.queue =
             submission.spec.queue.take().or_else(|| profile.queue.clone().filter(|_| request.is_none()));
         match request {
-            Some(GpuRequest { as_written: Some(option), .. }) if option.family == family => {
+            Some(GpuRequest { as_written: Some(option), .. }) if option.family == rules.family => {
                 submission.spec.native.insert(0, option);
                 submission.spec.gpus = None;
             }
-            Some(request) => submission.resolve_gpus(request, family, profile, inventory)?,
+            Some(request) => submission.resolve_gpus(request, rules, profile, inventory)?,
             None => {}
         }
         let spec = &mut submission.spec;
-        if spec.features.len() > own_features && spec.prefers_features() {
-            return Err(Error::invalid("native", "--prefer would replace the features that select the GPU")
-                .with_hint("leave it out"));
+        if spec.features.len() > own_features
+            && let Some(option) =
+                spec.native.iter().find(|option| (rules.role_of)(option) == OptionRole::ReplacesFeatures)
+        {
+            let cause = format!("{option} would replace the features that select the GPU");
+            return Err(Error::invalid("native", cause).with_hint("leave it out"));
         }
         spec.queue = spec.queue.take().or_else(|| profile.queue.clone());
         spec.account = spec.account.take().or_else(|| profile.account.clone());
-        if let Some(inventory) = submission.usable(inventory).filter(|_| profile.preflight) {
-            preflight::check(&submission.spec, inventory)?;
+        if let Some(inventory) = submission.usable(rules, inventory).filter(|_| profile.preflight) {
+            preflight::check(&submission.spec, rules, inventory)?;
         }
         submission.convert_memory(profile.memory_form)?;
+        // The profile may have added to it.
+        rules.check(&submission.spec)?;
         Ok(submission)
     }
 
     /// The inventory, unless it is empty, of another cluster, or does not know the queue.
-    fn usable<'a>(&self, inventory: Option<&'a Inventory>) -> Option<&'a Inventory> {
+    fn usable<'a>(&self, rules: &Rules, inventory: Option<&'a Inventory>) -> Option<&'a Inventory> {
         let knows = |inventory: &Inventory, queue: &str| !inventory.scope(Some(queue)).is_empty();
         inventory.filter(|inventory| {
-            self.clusters().is_none()
+            self.clusters(rules).is_none()
                 && !inventory.classes.is_empty()
                 && self.spec.queue.iter().all(|queue| knows(inventory, queue))
         })
@@ -78,36 +86,36 @@ impl Submission {
     fn resolve_gpus(
         &mut self,
         mut request: GpuRequest,
-        family: Family,
+        rules: &Rules,
         profile: &Profile,
         inventory: Option<&Inventory>,
     ) -> Result<()> {
-        let mut plan = self.plan_for(&request, family, profile)?;
+        let mut plan = self.plan_for(&request, rules, profile)?;
         if plan.unit == GpuUnit::Device && request.mode != GpuMode::Shared {
-            self.spell_memory(&mut request, &mut plan, profile)?;
+            self.spell_memory(&mut request, &mut plan, rules, profile)?;
         }
         if plan.card.is_some()
             || (plan.unit == GpuUnit::Device
-                && self.spell_card(&request, &mut plan, family, profile, inventory)?)
+                && self.spell_card(&request, &mut plan, rules, profile, inventory)?)
         {
             self.gpus = Some(plan);
             return Ok(());
         }
         self.spec.queue = self.spec.queue.take().or_else(|| profile.queue.clone());
         let wish = Wish::new(&request);
-        let Some(inventory) = self.usable(inventory) else {
-            self.gpus = Some(self.unchecked(&wish, plan, family)?);
+        let Some(inventory) = self.usable(rules, inventory) else {
+            self.gpus = Some(self.unchecked(&wish, plan, rules)?);
             return Ok(());
         };
-        let insists = profile.preflight && preflight::knows_the_layout(&self.spec);
+        let insists = profile.preflight && preflight::knows_the_layout(&self.spec, rules);
         if insists {
-            preflight::check(&self.spec, inventory)?;
+            preflight::check(&self.spec, rules, inventory)?;
         }
         let choice = match (Chooser {
             spec: &self.spec,
             wish: Wish::new(&request),
             plan: plan.clone(),
-            family,
+            rules,
             inventory,
         })
         .choose(insists)
@@ -116,7 +124,7 @@ impl Submission {
             Err(refusal) if profile.preflight => return Err(refusal),
             Err(refusal) => {
                 return self
-                    .unchecked(&wish, plan, family)
+                    .unchecked(&wish, plan, rules)
                     .map(|plan| self.gpus = Some(plan))
                     .map_err(|_| refusal);
             }
@@ -132,7 +140,7 @@ impl Submission {
         {
             self.other_queues = choice.queues;
         }
-        // Slurm does not check a held job, so there would be no refusal to act on.
+        // A scheduler may not check a held job, so there would be no refusal to act on.
         if self.spec.hold {
             self.reroute();
         }
@@ -148,10 +156,10 @@ impl Submission {
     }
 
     /// The count, its scope and the mode.
-    fn plan_for(&mut self, request: &GpuRequest, family: Family, profile: &Profile) -> Result<GpuPlan> {
+    fn plan_for(&mut self, request: &GpuRequest, rules: &Rules, profile: &Profile) -> Result<GpuPlan> {
         let spelling = profile.gpus.modes.get(&request.mode);
         let refuse = |field, cause: String, hint: &str| Err(Error::unsupported(field, cause).with_hint(hint));
-        let unit = match (request.mode, family) {
+        let unit = match request.mode {
             _ if spelling.is_some_and(|spelling| spelling.refuse) => {
                 return refuse(
                     "gpus.mode",
@@ -160,20 +168,20 @@ impl Submission {
                 );
             }
             _ if spelling.is_some() => GpuUnit::Device,
-            (GpuMode::Dedicated, _) | (_, Family::Lsf) | (GpuMode::ExclusiveProcess, Family::Other) => {
-                GpuUnit::Device
-            }
-            (GpuMode::ExclusiveProcess, _) => {
+            mode if !rules.gpus.modes.contains(&mode) => {
                 return refuse(
                     "gpus.mode",
-                    format!("{family} has no option for exclusive-process mode"),
+                    format!("{} has no option for {mode} mode", rules.family),
                     "use dedicated, or give the site's own option in a profile",
                 );
             }
-            (GpuMode::Shared, _) => GpuUnit::Shard,
-            (GpuMode::Mps, _) => GpuUnit::MpsShare,
+            GpuMode::Shared if rules.gpus.counts_shares => GpuUnit::Shard,
+            GpuMode::Mps if rules.gpus.counts_shares => GpuUnit::MpsShare,
+            _ => GpuUnit::Device,
         };
-        spelling.iter().try_for_each(|spelling| self.spell(spelling, family))?;
+        if let Some(spelling) = spelling {
+            self.spell(spelling, rules)?;
+        }
 
         let layout = self.spec.layout();
         let mut plan = GpuPlan {
@@ -184,7 +192,7 @@ impl Submission {
         };
         let is_per_node_only =
             unit != GpuUnit::Device || matches!(plan.option, Some(GpuOption::Gres | GpuOption::Rusage));
-        // With one task, a count for the job still leaves Slurm free to add nodes.
+        // With one task, a count for the job still leaves the scheduler free to add nodes.
         let nodes = layout.nodes.filter(|_| plan.scope != GpuScope::Task || is_per_node_only);
         if let Some(nodes) = nodes.filter(|nodes| {
             plan.in_all(layout).is_multiple_of(u64::from(*nodes)) && layout.tasks.is_multiple_of(*nodes)
@@ -201,18 +209,24 @@ impl Submission {
         if unit != GpuUnit::Device && plan.count > 1 {
             return refuse(
                 "gpus.count",
-                format!("{family} shares only one GPU of a node with a job"),
+                format!("{} shares only one GPU of a node with a job", rules.family),
                 "ask for one, or for dedicated GPUs",
             );
         }
-        if family == Family::Lsf {
-            let wish = Wish::new(request);
-            (plan.memory, plan.vendor, plan.mig) = (lsf_memory(&wish), request.vendor, wish.slice());
+        let wish = Wish::new(request);
+        if rules.gpus.selects_memory {
+            plan.memory = memory_to_reserve(&wish);
+        }
+        if rules.gpus.selects_vendor {
+            plan.vendor = request.vendor;
+        }
+        if rules.gpus.cuts_mig {
+            plan.mig = wish.slice();
         }
         Ok(plan)
     }
 
-    fn spell(&mut self, spelling: &Spelling, family: Family) -> Result<()> {
+    fn spell(&mut self, spelling: &Spelling, rules: &Rules) -> Result<()> {
         let spec = &mut self.spec;
         if let (Some(named), Some(needed)) = (&spec.queue, &spelling.queue)
             && named != needed
@@ -223,13 +237,9 @@ impl Submission {
         spec.queue = spec.queue.take().or_else(|| spelling.queue.clone());
         spec.account = spec.account.take().or_else(|| spelling.account.clone());
         spec.features.extend(spelling.features.iter().map(|feature| vec![feature.clone()]));
-        spec.native.extend(
-            spelling
-                .options
-                .iter()
-                .filter(|_| matches!(family, Family::Slurm | Family::Lsf))
-                .map(|option| Native::of(family, option)),
-        );
+        if rules.takes_site_options {
+            spec.native.extend(spelling.options.iter().map(|option| Native::of(rules.family, option)));
+        }
         Ok(())
     }
 
@@ -238,9 +248,16 @@ impl Submission {
         &mut self,
         request: &mut GpuRequest,
         plan: &mut GpuPlan,
+        rules: &Rules,
         profile: &Profile,
     ) -> Result<()> {
         let (Some(memory), Some(way)) = (request.memory, &profile.gpus.memory) else { return Ok(()) };
+        // The site's way may be another scheduler's. The nodes' own listing then has to do.
+        if (way.gres.is_some() && rules.gpus.resource_option.is_none())
+            || (way.r#type.is_some() && !rules.gpus.selects_card)
+        {
+            return Ok(());
+        }
         let wanted = memory.as_mib().div_ceil(1024);
         let mut sizes: Vec<u64> = if way.sizes.is_empty() {
             vec![wanted]
@@ -259,9 +276,9 @@ impl Submission {
             return Ok(());
         }
         plan.card = way.r#type.as_ref().map(|pattern| filled(pattern, least));
-        self.spec
-            .native
-            .extend(way.gres.iter().map(|pattern| Native::slurm("--gres").value(filled(pattern, least))));
+        if let (Some(pattern), Some(option)) = (&way.gres, rules.gpus.resource_option) {
+            self.spec.native.push(Native::new(rules.family, option).value(filled(pattern, least)));
+        }
         self.spec.features.extend(
             way.feature.iter().map(|pattern| sizes.iter().map(|size| filled(pattern, size)).collect()),
         );
@@ -274,14 +291,14 @@ impl Submission {
         &mut self,
         request: &GpuRequest,
         plan: &mut GpuPlan,
-        family: Family,
+        rules: &Rules,
         profile: &Profile,
         inventory: Option<&Inventory>,
     ) -> Result<bool> {
         // A type alone only tells the inventory what a card is, and the inventory can leave more choice.
         let is_told_to_inventory = |card: &SiteCard| {
             let mut kinds = self
-                .usable(inventory)
+                .usable(rules, inventory)
                 .into_iter()
                 .flat_map(|inventory| &inventory.classes)
                 .flat_map(|class| &class.kinds);
@@ -302,6 +319,7 @@ impl Submission {
             .cards
             .iter()
             .filter(is_in_queue)
+            .filter(|card| card.r#type.is_none() || rules.gpus.selects_card)
             .filter(|card| wish.shortfall(&card.facts()).is_none())
             .collect();
         let is_needless = request.is_for_any_gpu()
@@ -330,32 +348,37 @@ impl Submission {
         });
         let queues: Vec<&str> = queues.filter_map(|card| card.queue.as_deref()).collect();
         if first.queue.is_some() {
-            self.spec.queue = Some(queues.join(if family == Family::Lsf { " " } else { "," }));
+            self.spec.queue = Some(queues.join(","));
         }
-        self.spell(&spelling, family)?;
+        self.spell(&spelling, rules)?;
         plan.card.clone_from(&first.r#type);
         plan.vendor = plan
             .vendor
-            .or(first.facts().vendor.filter(|vendor| family == Family::Lsf && *vendor == GpuVendor::Amd));
+            .or(first.facts().vendor.filter(|vendor| rules.gpus.selects_vendor && *vendor == GpuVendor::Amd));
         Ok(true)
     }
 
     /// With no inventory to go by, only what the scheduler itself can select is possible.
-    fn unchecked(&mut self, wish: &Wish<'_>, mut plan: GpuPlan, family: Family) -> Result<GpuPlan> {
+    fn unchecked(&mut self, wish: &Wish<'_>, mut plan: GpuPlan, rules: &Rules) -> Result<GpuPlan> {
         let request = wish.request;
         let card = request.cards.first().filter(|_| request.cards.len() == 1);
         // What the catalogue says of the card may settle the rest.
         let is_settled = card.is_some_and(|card| {
             wish.shortfall(&crate::GpuFacts::of(&crate::NodeGpus::new(card, 1))).is_none()
         });
-        let is_lsf = family == Family::Lsf;
+        let gpus = &rules.gpus;
+        // Unless the scheduler cuts it, a slice is asked for by its name, in place of a card's.
+        let slice = if gpus.cuts_mig { None } else { request.mig.as_ref() };
+        let names = request.cards.len() + usize::from(slice.is_some());
         let open = [
-            ("gpus.card", request.cards.len() > 1 || (!is_lsf && card.is_some() && request.mig.is_some())),
+            ("gpus.card", names > usize::from(gpus.selects_card)),
             (
                 "gpus.memory",
-                request.memory.is_some() && !is_lsf && (!is_settled || plan.unit != GpuUnit::Device),
+                request.memory.is_some()
+                    && !gpus.selects_memory
+                    && (!is_settled || plan.unit != GpuUnit::Device),
             ),
-            ("gpus.vendor", request.vendor.is_some() && !is_lsf && !is_settled),
+            ("gpus.vendor", request.vendor.is_some() && !gpus.selects_vendor && !is_settled),
             ("gpus.capability", request.capability.is_some() && !is_settled),
         ];
         if let Some((field, _)) = open.iter().find(|(_, is_open)| *is_open) {
@@ -364,8 +387,10 @@ impl Submission {
                 .queue
                 .as_ref()
                 .map_or_else(|| "this cluster".to_owned(), |queue| format!("queue {queue:?}"));
-            return Err(Error::unsupported(field, format!("{family} cannot select by this, and the nodes of {place} cannot be listed"))
-                .with_hint("check the queue, name one card as the scheduler does, or describe the cards in a site profile"));
+            let cause =
+                format!("{} cannot select by this, and the nodes of {place} cannot be listed", rules.family);
+            let hint = "check the queue, name one card as the scheduler does, or describe the cards in a site profile";
+            return Err(Error::unsupported(field, cause).with_hint(hint));
         }
         let known = card.and_then(|card| Card::named(card));
         let is_amd = known.is_some_and(|card| card.vendor == GpuVendor::Amd);
@@ -373,15 +398,24 @@ impl Submission {
             return Err(Error::invalid("gpus.mode", "only NVIDIA cards have this")
                 .with_hint("leave it out for AMD cards"));
         }
-        plan.card = match card {
-            Some(card) if is_lsf => {
-                let is_bare = Name::read(card).rest.is_empty();
-                self.notes.push(format!("card {card:?} could not be checked, and LSF lets a job with an unknown model wait for ever"));
-                Some(known.and_then(Card::lsf_model).filter(|_| is_bare).unwrap_or(card).to_owned())
+        plan.card = card.or(slice).cloned();
+        if let Some(card) = card {
+            let alias = known.zip(gpus.card_aliases).and_then(|(known, aliases)| known.alias(aliases));
+            if let Some(alias) = alias
+                && Name::read(card).rest.is_empty()
+            {
+                plan.card = Some(alias.to_owned());
             }
-            _ => card.or(request.mig.as_ref().filter(|_| !is_lsf)).cloned(),
-        };
-        plan.vendor = plan.vendor.or((is_lsf && is_amd).then_some(GpuVendor::Amd));
+            if gpus.accepts_unknown_cards {
+                self.notes.push(format!(
+                    "card {card:?} could not be checked, and {} lets a job with an unknown model wait for ever",
+                    rules.family
+                ));
+            }
+        }
+        if gpus.selects_vendor && is_amd {
+            plan.vendor = plan.vendor.or(Some(GpuVendor::Amd));
+        }
         plan.count = if plan.unit == GpuUnit::MpsShare { 100 } else { plan.count };
         Ok(plan)
     }

@@ -481,13 +481,13 @@ impl Ledger {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Array, Family, JobSpec, Profile};
+    use crate::{Array, JobSpec, Local, Profile};
 
     /// One node, with room for one task.
     fn ledger_with(specs: impl IntoIterator<Item = JobSpec>) -> Ledger {
         let mut ledger = Ledger::new(vec![Node::new("n1", 1)], Vec::new());
         for (number, spec) in (1..).zip(specs) {
-            let submission = Submission::resolve(spec, Family::Local, &Profile::default(), None).unwrap();
+            let submission = Submission::resolve(spec, &Local::rules(), &Profile::default(), None).unwrap();
             ledger.add(number, Arc::new(submission)).unwrap();
         }
         ledger
@@ -528,7 +528,7 @@ mod tests {
         let (mut ledger, limit) = (Ledger::new(vec![node], Vec::new()), std::time::Duration::from_secs(60));
         let spec = JobSpec::new("work").account("a").qos("q").time_limit(limit).tasks(2).cpus_per_task(3);
         let spec = spec.gpus(crate::GpuRequest::new(2).per_task());
-        let submission = Submission::resolve(spec, Family::Local, &Profile::default(), None).unwrap();
+        let submission = Submission::resolve(spec, &Local::rules(), &Profile::default(), None).unwrap();
         ledger.add(1, Arc::new(submission)).unwrap();
 
         let job = ledger.listing(&JobQuery::mine(), |_| true).records.remove(0);

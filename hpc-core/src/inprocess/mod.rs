@@ -17,10 +17,54 @@ use tokio::{
 
 pub(crate) use ledger::Ledger;
 
-use crate::{Action, Control, JobId, JobState, Node, Queue, Result, Signal, StartFailure, Submission, lock};
+use crate::{
+    Action, Control, Family, Feature, JobId, JobState, Node, Queue, Reason, Result, Rules, Signal,
+    StartFailure, Submission, lock,
+};
 
 /// How long a job has between TERM and KILL.
 const KILL_WAIT: Duration = Duration::from_secs(10);
+
+/// What this scheduler can do, under a name.
+pub(crate) fn rules(family: Family) -> Rules {
+    use Feature::*;
+    let features = [
+        Queue,
+        Account,
+        Qos,
+        Reservation,
+        Nodes,
+        Tasks,
+        TasksPerNode,
+        CpusPerTask,
+        Memory,
+        Gpus,
+        TimeLimit,
+        StartTime,
+        TaskLauncher,
+        NodeFeatures,
+        ExcludedNodes,
+        Exclusive,
+        Array,
+        Dependencies,
+        Hold,
+        Requeue,
+        Warning,
+        SignalAction,
+        RequeueAction,
+    ];
+    let mut rules = Rules::new(family, features);
+    rules.reasons = &[
+        (Reason::DependencyFailed, &["DependencyNeverSatisfied"]),
+        (Reason::Dependency, &["Dependency"]),
+        (Reason::StartTime, &["BeginTime"]),
+        (Reason::ArrayThrottle, &["JobArrayTaskLimit"]),
+        (Reason::Resources, &["Resources"]),
+        (Reason::Held, &["JobHeldUser"]),
+    ];
+    (rules.gpus.selects_card, rules.gpus.counts_shares) = (true, true);
+    rules
+}
 
 /// One attempt of one job, with its resources granted.
 pub(crate) struct Launch {

@@ -1,5 +1,6 @@
 mod array;
 mod env;
+mod feature;
 mod key;
 mod layout;
 mod parts;
@@ -16,18 +17,19 @@ use serde::{Deserialize, Serialize};
 
 pub use array::Array;
 pub use env::EnvValue;
+pub use feature::Feature;
 pub use key::ContentKeys;
 pub(crate) use key::Fingerprint;
 pub use layout::Layout;
 pub(crate) use layout::NodeNeed;
-pub use parts::{Condition, Dependency, Family, HostMemory, Launcher, Native, Program, Warning};
+pub use parts::{Condition, Dependency, HostMemory, Launcher, Native, Program, Warning};
 pub use script_file::ScriptFile;
 
 use crate::{GpuRequest, JobId, Memory, Signal, format::Format};
 
 /// What to run and what it needs, in terms that every backend understands.
 ///
-/// Each field has a setter of the same name. What is left unset is left to the scheduler.
+/// Each field has a setter, and those for lists add one entry. What is left unset is left to the scheduler.
 /// Paths are literal, apart from `{id}` and `{index}` in those of the logs.
 ///
 /// ```
@@ -85,7 +87,7 @@ pub struct JobSpec {
     pub workdir: Option<PathBuf>,
     /// The file that it reads as standard input.
     pub stdin: Option<PathBuf>,
-    /// The file for standard output. By default `slurm-{id}.out`, `lsf-{id}.out` or `local-{id}.out`.
+    /// The file for standard output. By default the backend's, such as `slurm-{id}.out`.
     pub stdout: Option<PathBuf>,
     /// The file for standard error. By default, that of standard output.
     pub stderr: Option<PathBuf>,
@@ -348,11 +350,6 @@ impl JobSpec {
     pub fn native(mut self, option: Native) -> Self {
         self.native.push(option);
         self
-    }
-
-    /// Slurm tries `--prefer` in place of the features, so they guard nothing.
-    pub(crate) fn prefers_features(&self) -> bool {
-        self.native.iter().any(|option| option.name.starts_with("--pre"))
     }
 
     /// The name that the scheduler shows: the one that was set, or else the program's.

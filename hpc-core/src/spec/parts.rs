@@ -2,7 +2,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{JobId, JobState, Memory, Signal, origin::Origin};
+use crate::{Family, JobId, JobState, Memory, Signal, origin::Origin};
 
 /// What a job runs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -136,33 +136,7 @@ pub struct Warning {
     pub before: Duration,
 }
 
-/// A kind of scheduler.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Family {
-    /// Slurm, by its commands or slurmrestd.
-    Slurm,
-    /// IBM Spectrum LSF.
-    Lsf,
-    /// Child processes of this one.
-    Local,
-    /// A fake, a mock or a backend from another crate.
-    Other,
-}
-
-impl fmt::Display for Family {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Slurm => "Slurm",
-            Self::Lsf => "LSF",
-            Self::Local => "the local backend",
-            Self::Other => "this scheduler",
-        })
-    }
-}
-
-/// An option of `sbatch` or `bsub` that has no typed field.
+/// An option of one kind of scheduler that has no typed field.
 ///
 /// It is refused where it clashes with a field that is set, and by every other kind of scheduler.
 ///
@@ -187,16 +161,9 @@ pub struct Native {
 }
 
 impl Native {
-    /// An option of `sbatch`, such as `--nice` or `--mail-type=END`.
-    pub fn slurm(option: &str) -> Self {
-        let (name, value) =
-            option.split_once('=').map_or((option, None), |(name, value)| (name, Some(value)));
-        Self { family: Family::Slurm, name: name.to_owned(), value: value.map(Into::into), line: None }
-    }
-
-    /// An option of `bsub`, such as `-app`.
-    pub fn lsf(name: &str) -> Self {
-        Self { family: Family::Lsf, name: name.to_owned(), value: None, line: None }
+    /// An option of any kind of scheduler, by its name with the dashes.
+    pub fn new(family: Family, name: impl Into<String>) -> Self {
+        Self { family, name: name.into(), value: None, line: None }
     }
 
     /// An option with its value, as a person writes it for this kind of scheduler.
@@ -204,19 +171,6 @@ impl Native {
         let (name, value) =
             text.split_once([' ', '=']).map_or((text, None), |(name, value)| (name, Some(value.trim())));
         Self { family, name: name.to_owned(), value: value.map(Into::into), line: None }
-    }
-
-    /// The log that it names: 0 for standard output, 1 for standard error.
-    pub(crate) fn stream(&self) -> Option<usize> {
-        [["--output", "-o", "-oo"], ["--error", "-e", "-eo"]]
-            .iter()
-            .position(|names| names.contains(&self.name.as_str()))
-    }
-
-    /// Whether it keeps what earlier jobs wrote to the logs.
-    pub(crate) fn appends_to_logs(&self) -> bool {
-        self.name.starts_with("--open")
-            && self.value.as_ref().is_some_and(|mode| mode.starts_with(['a', 'A']))
     }
 
     /// Gives the option a value.

@@ -10,9 +10,9 @@ use tokio::time::sleep;
 
 use super::{Fault, Run, node::WithReceipts, run::Scripted};
 use crate::{
-    Accepted, Action, Capabilities, ClusterAddress, Control, Error, ErrorKind, Family, JobId, JobQuery,
-    JobRecord, JobSpec, JobState, Listing, Memory, Node, NodeGpus, NodeState, Preview, Queue, Result,
-    Scheduler, Submission, Tag,
+    Accepted, Action, Capabilities, ClusterAddress, Control, Error, ErrorKind, JobId, JobQuery, JobRecord,
+    JobSpec, JobState, Listing, Memory, Node, NodeGpus, NodeState, Preview, Queue, Result, Scheduler,
+    Submission, Tag,
     inprocess::{
         Engine, Executor,
         process::{self, Processes},
@@ -361,7 +361,7 @@ impl Scheduler for FakeCluster {
             address: ClusterAddress { host: Some(conditions.host.clone()), ..ClusterAddress::default() },
             keeps_ended_jobs: conditions.keeps_ended_jobs,
             message_timeout: MESSAGE_TIMEOUT,
-            ..Capabilities::new(Family::Other, "fake")
+            ..Capabilities::new(super::rules(), "fake")
         })
     }
 

@@ -19,7 +19,22 @@ pub use run::Run;
 pub use runner::ScriptedRunner;
 
 pub use crate::backend::scheduler::MockScheduler;
-use crate::{Capabilities, Client, Family, files::IS_REPLAYING};
+use crate::{
+    Capabilities, Client, Family, Feature, GpuMode, Rules, StateKeeping, files::IS_REPLAYING, inprocess,
+};
+
+/// The rules of a plain fake or mock. It takes every field and every scheduler's native options, and keeps nothing in
+/// the user's home.
+pub fn rules() -> Rules {
+    let mut rules = inprocess::rules(Family::Other);
+    rules.features.insert(Feature::Native);
+    rules.takes_any_family = true;
+    rules.default_log = "fake-{id}.out";
+    rules.state = StateKeeping::InNamedFolder;
+    rules.gpus.modes = &[GpuMode::Dedicated, GpuMode::ExclusiveProcess, GpuMode::Shared, GpuMode::Mps];
+    rules.gpus.guards_by_features = true;
+    rules
+}
 
 /// Stops a client and its clones wherever they are, as if their process had died. Their locks are freed, and nothing
 /// more is sent or noted.
@@ -80,7 +95,7 @@ impl MockScheduler {
     /// ```
     pub fn cluster() -> Self {
         let mut mock = Self::new();
-        mock.expect_capabilities().returning(|| Ok(Capabilities::new(Family::Other, "mock")));
+        mock.expect_capabilities().returning(|| Ok(Capabilities::new(rules(), "mock")));
         mock.expect_nodes().returning(|| Ok(Vec::new()));
         mock.expect_queues().returning(|| Ok(Vec::new()));
         mock

@@ -16,16 +16,28 @@ mod abroad;
 mod read;
 
 pub use hpc_core::batch::*;
-use hpc_core::{Array, Error, JobSpec, Profile, Result, backend::Syntax};
+use hpc_core::{Array, Card, Error, Family, GpuFacts, JobSpec, NodeGpus, Profile, Result, backend::Syntax};
 pub use read::read;
 
-use crate::{bsub, settings::Settings};
+use crate::{Lsf, bsub, rules::CARD_ALIASES, settings::Settings};
+
+/// How `bsub <` reads a script: `#BSUB` lines count anywhere.
+pub const SYNTAX: Syntax = {
+    let mut syntax = Syntax::new(Family::Lsf, "#BSUB");
+    syntax.stops_at_commands = false;
+    syntax.variable_prefix = Some("LSB_");
+    syntax.stand_ins = &[("LSB_JOBINDEX", "${HPC_ARRAY_INDEX:-0}"), ("LSB_JOBID", "${HPC_JOB_ID%_*}")];
+    syntax.launchers = &["blaunch", "jsrun"];
+    syntax.task_launcher = r#"blaunch -z "$LSB_HOSTS""#;
+    syntax
+};
 
 /// Writes a spec as a script for `bsub <`, in current syntax, with plain directives and no wrapper.
 ///
 /// An array keeps its indices, unless it has a 0: then each is raised by 1, with a remark.
 pub fn write(spec: &JobSpec, profile: &Profile) -> Result<Written> {
-    let (syntax, mut spec) = (Syntax::LSF, spec.clone());
+    let mut spec = spec.clone();
+    let remark = if profile.gpus.cards.is_empty() { leave_out_unknown_card(&mut spec) } else { None };
     let indices = spec.array.as_ref().map(Array::indices).unwrap_or_default();
     if let Some(array) = spec.array.as_mut().filter(|_| indices.first() > Some(&0)) {
         *array = array
@@ -33,7 +45,7 @@ pub fn write(spec: &JobSpec, profile: &Profile) -> Result<Written> {
             .into_iter()
             .fold(Array::of(indices.iter().map(|index| index - 1)), Array::max_running);
     }
-    let mut written = syntax.write(&spec, profile, |submission| {
+    let mut written = SYNTAX.write(&spec, &Lsf::rules(), profile, |submission| {
         if submission.spec().start_time.is_some() {
             return Err(Error::unsupported(
                 "start_time",
@@ -59,13 +71,30 @@ pub fn write(spec: &JobSpec, profile: &Profile) -> Result<Written> {
             paths.into_iter().filter(|(_, path)| path.is_some()).map(|(name, path)| (name.to_owned(), path)),
         );
         let line = |(name, value): (String, Option<String>)| {
-            value.map_or(Ok(name.clone()), |value| Ok(format!("{name} {}", syntax.quote(&value)?)))
+            value.map_or(Ok(name.clone()), |value| Ok(format!("{name} {}", SYNTAX.quote(&value)?)))
         };
         options.into_iter().map(line).collect()
     })?;
+    written.remarks.extend(remark);
     written.remarks.extend(
         (indices.first() == Some(&0))
             .then(|| "LSF counts an array from 1, so each index is raised by 1".to_owned()),
     );
     Ok(written)
+}
+
+/// With no cluster to ask, a card whose LSF name is not known is asked for by its memory and vendor.
+fn leave_out_unknown_card(spec: &mut JobSpec) -> Option<String> {
+    let gpus = spec.gpus.as_mut()?;
+    let [name] = &gpus.cards[..] else { return None };
+    let is_as_written = gpus.as_written.as_ref().is_some_and(|option| option.family == Family::Lsf);
+    if is_as_written || Card::named(name).is_some_and(|card| card.alias(CARD_ALIASES).is_some()) {
+        return None;
+    }
+    let remark =
+        format!("card {name} has no known LSF name: take one from `bhosts -gpu -w`, and add it as gmodel");
+    let facts = GpuFacts::of(&NodeGpus::new(name, 1));
+    (gpus.cards, gpus.memory, gpus.vendor) =
+        (Vec::new(), gpus.memory.max(facts.memory), gpus.vendor.or(facts.vendor));
+    Some(remark)
 }

@@ -2,11 +2,11 @@ use std::time::Duration;
 
 use hpc_core::{
     Array, Error, ErrorKind, Family, JobSpec, Native, Result,
-    backend::{Syntax, Word},
+    backend::Word,
     batch::{Reading, Source},
 };
 
-use super::abroad;
+use super::{SYNTAX, abroad};
 use crate::gpu;
 
 const FLAGS: &str = "-ar -B -H -hl -I -Ip -Is -IS -ISp -ISs -IX -K -N -Ne -r -rn -ti -tty -ul -x -XF -Zs";
@@ -22,7 +22,7 @@ const REPEATED: [&str; 2] = ["-R", "-f"];
 /// For LSF itself, a directive becomes a typed field only where that means exactly the same at every site.
 pub fn read(source: &Source) -> Result<Reading> {
     let mut reading = Reading::new(source);
-    let mut options = options(Syntax::LSF.words(&source.text, &mut reading.remarks)?)?;
+    let mut options = options(SYNTAX.words(&source.text, &mut reading.remarks)?)?;
     let is_at_home = source.target.is_none_or(|family| family == Family::Lsf);
     // File names and resources depend on the array and the tasks.
     options.sort_by_key(|(option, _)| !matches!(option.name.as_str(), "-J" | "-n"));

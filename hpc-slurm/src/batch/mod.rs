@@ -20,16 +20,34 @@ mod read;
 mod variables;
 
 pub use hpc_core::batch::*;
-use hpc_core::{JobSpec, Profile, Result, backend::Syntax};
+use hpc_core::{Card, Family, GpuMode, JobSpec, Profile, Result, backend::Syntax};
 pub(crate) use read::options_in;
 pub use read::read;
 
-use crate::{cli::sbatch, lower};
+use crate::{Slurm, cli::sbatch, lower};
+
+/// How sbatch reads a script: `#SBATCH` lines count until the first command.
+pub const SYNTAX: Syntax = {
+    let mut syntax = Syntax::new(Family::Slurm, "#SBATCH");
+    syntax.older_marker = Some("#SLURM");
+    syntax.borrowed_markers = &["#BSUB", "#PBS"];
+    syntax.variable_prefix = Some("SLURM_");
+    syntax.stand_ins = &[
+        ("SLURM_ARRAY_TASK_ID", "$HPC_ARRAY_INDEX"),
+        ("SLURM_ARRAY_JOB_ID", "${HPC_JOB_ID%_*}"),
+        ("SLURM_JOB_ID", "$HPC_JOB_ID"),
+        ("SLURM_JOBID", "$HPC_JOB_ID"),
+    ];
+    syntax.launchers = &["srun", "sbcast"];
+    syntax.task_launcher = "srun";
+    syntax
+};
 
 /// Writes a spec as a script for `sbatch`, with plain directives and no wrapper.
 pub fn write(spec: &JobSpec, profile: &Profile) -> Result<Written> {
-    let syntax = Syntax::SLURM;
-    syntax.write(spec, profile, |submission| {
+    let mut spec = spec.clone();
+    let remarks = if profile.gpus.cards.is_empty() { use_usual_gpus(&mut spec) } else { Vec::new() };
+    let mut written = SYNTAX.write(&spec, &Slurm::rules(), profile, |submission| {
         let (mut job, streams) = (lower::lower(submission)?, submission.streams());
         let number = if spec.array.is_some() { "%A" } else { "%j" };
         let path = |path: Option<_>, original: &Option<std::path::PathBuf>| {
@@ -43,8 +61,35 @@ pub fn write(spec: &JobSpec, profile: &Profile) -> Result<Written> {
             (name != "--chdir" || spec.workdir.is_some()) && (name != "--job-name" || spec.name.is_some())
         };
         let line = |(name, value): (String, Option<String>)| {
-            value.map_or(Ok(name.clone()), |value| Ok(format!("{name}={}", syntax.quote(&value)?)))
+            value.map_or(Ok(name.clone()), |value| Ok(format!("{name}={}", SYNTAX.quote(&value)?)))
         };
         sbatch::options(job).into_iter().filter(is_wanted).map(line).collect()
-    })
+    })?;
+    written.remarks.extend(remarks);
+    Ok(written)
+}
+
+/// With no cluster to ask, a card can only be given its usual name. Gives a remark on each change.
+fn use_usual_gpus(spec: &mut JobSpec) -> Vec<String> {
+    let mut remarks = Vec::new();
+    let Some(gpus) = &mut spec.gpus else { return remarks };
+    if gpus.as_written.as_ref().is_some_and(|option| option.family == Family::Slurm) {
+        return remarks;
+    }
+    if gpus.mode == GpuMode::Shared {
+        remarks.push(
+            "the shared GPU is written as a whole one; where the site has shards, use --gres=shard:N".into(),
+        );
+        gpus.mode = GpuMode::Dedicated;
+    }
+    if let [name] = &mut gpus.cards[..]
+        && let Some(card) = Card::named(name).filter(|card| card.name != name)
+    {
+        remarks.push(format!(
+            "card {name} is written as {}: check the site's name with `sinfo -o %G`",
+            card.name
+        ));
+        *name = card.name.to_owned();
+    }
+    remarks
 }

@@ -2,11 +2,11 @@
 
 use hpc_core::{
     Error, Family, Native, Result,
-    backend::{Syntax, Word},
+    backend::Word,
     batch::{Reading, Source},
 };
 
-use super::{fields::Fields, other_headers, variables};
+use super::{SYNTAX, fields::Fields, other_headers, variables};
 use crate::{
     lower,
     options::{self, Known, Takes},
@@ -41,7 +41,7 @@ impl Directive {
 pub fn read(source: &Source) -> Result<Reading> {
     let mut reading = Reading::new(source);
     let is_at_home = source.target.is_none_or(|family| family == Family::Slurm);
-    let mut all = directives(Syntax::SLURM.words(&source.text, &mut reading.remarks)?)?;
+    let mut all = directives(SYNTAX.words(&source.text, &mut reading.remarks)?)?;
     if all.iter().all(|directive| directive.long != "ignore-pbs")
         && !source.variables.contains_key("SBATCH_IGNORE_PBS")
     {
@@ -92,7 +92,7 @@ pub fn read(source: &Source) -> Result<Reading> {
 
 /// The options that sbatch would find in a script's `#SBATCH` lines, by their full names.
 pub(crate) fn options_in(text: &str) -> Option<Vec<(String, Option<String>)>> {
-    let all = directives(Syntax::SLURM.words(text, &mut Vec::new()).ok()?).ok()?;
+    let all = directives(SYNTAX.words(text, &mut Vec::new()).ok()?).ok()?;
     Some(
         in_effect(all)
             .into_iter()

@@ -17,7 +17,7 @@ use std::{
 };
 
 use hpc_core::{
-    Accepted, Error, ErrorKind, Family, JobId, Node, Preview, Queue, Result, Scheduler, Submission,
+    Accepted, Error, ErrorKind, JobId, Node, Preview, Queue, Result, Scheduler, Submission,
     backend::{Capabilities, Control, JobQuery, Listing, async_trait},
     runner::{Command, CommandRunner, EnvFilter, LocalRunner, Output},
 };
@@ -207,7 +207,7 @@ fn config_in(config: &str) -> Config {
 fn capabilities_in(config: &str) -> Capabilities {
     let setting = |name| setting_in(config, name);
     let number = |name| setting(name)?.split(' ').next()?.parse::<u32>().ok();
-    let mut capabilities = Capabilities::new(Family::Slurm, setting("ClusterName").unwrap_or("slurm"));
+    let mut capabilities = Capabilities::new(Slurm::rules(), setting("ClusterName").unwrap_or("slurm"));
     capabilities.is_name_known = setting("ClusterName").is_some();
     // A host may be followed by its address in brackets, and the port may be a range.
     let host = setting("SlurmctldHost[0]").and_then(|host| host.split('(').next());

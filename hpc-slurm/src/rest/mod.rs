@@ -18,8 +18,9 @@ use std::{
 };
 
 use hpc_core::{
-    Accepted, Action, Error, ErrorKind, Family, JobId, Node, Preview, Queue, Result, Scheduler, Submission,
-    backend::{Capabilities, Control, JobQuery, Listing, async_trait},
+    Accepted, Action, Error, ErrorKind, JobId, Node, Preview, Queue, Result, Scheduler, Submission,
+    backend::{Capabilities, Control, Feature, JobQuery, Listing, async_trait},
+    runner::LocalRunner,
 };
 use reqwest::Method;
 use tokio::sync::OnceCell;
@@ -198,11 +199,21 @@ fn refuse_other_clusters<'a>(mut ids: impl Iterator<Item = &'a JobId>) -> Result
 impl Scheduler for SlurmRest {
     async fn capabilities(&self) -> Result<Capabilities> {
         let server = self.server().await?;
+        let mut rules = crate::Slurm::rules();
+        if server.version < 45 {
+            rules.features.remove(&Feature::RequeueAction);
+            rules.alternatives = &[(
+                Feature::RequeueAction,
+                "it takes API v0.0.45; use Slurm's commands, or `scontrol requeue` inside the job",
+            )];
+        }
         // Before 23.11 the server does not tell the cluster's name.
         let mut capabilities =
-            Capabilities::new(Family::Slurm, crate::values::present(&server.cluster).unwrap_or(&self.url));
+            Capabilities::new(rules, crate::values::present(&server.cluster).unwrap_or(&self.url));
         (capabilities.version, capabilities.user) =
             (crate::values::owned(&server.release), self.acting_user().await?);
+        // Where neither the token nor the server names the user, it is the local one.
+        capabilities.runner = Some(Arc::new(LocalRunner));
         capabilities.address.host.clone_from(&server.controller);
         // A URL with a user, a password or a query was refused before the ping.
         capabilities.address.route = Some(self.url.trim().trim_end_matches('/').to_owned());

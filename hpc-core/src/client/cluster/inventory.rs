@@ -72,7 +72,7 @@ impl Cluster {
         spec.workdir = Some(site.workdir(&spec)?);
         spec.stdin = spec.stdin.map(|path| expand_home(&path, site.remote_home()));
         let resolve = |inventory: Option<Arc<Inventory>>| {
-            Submission::resolve(spec.clone(), site.capabilities.family, self.profile(), inventory.as_deref())
+            Submission::resolve(spec.clone(), site.rules(), self.profile(), inventory.as_deref())
         };
         let mut submission = match resolve(self.inventory_for(&spec, FRESH_FOR).await?) {
             Err(error) if matches!(error.kind(), ErrorKind::Unsatisfiable | ErrorKind::Unsupported) => {

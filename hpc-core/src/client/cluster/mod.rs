@@ -16,8 +16,8 @@ use tracing::{Instrument, Span, debug_span};
 
 pub(super) use self::site::Site;
 use crate::{
-    Accepted, Action, Capabilities, Control, Error, ErrorKind, JobQuery, Listing, Node, Preview, Profile,
-    Queue, Result, Scheduler, Submission, origin::ClusterIdentity, state::store::Store,
+    Accepted, Action, Capabilities, Control, Error, ErrorKind, Feature, JobQuery, Listing, Node, Preview,
+    Profile, Queue, Result, Scheduler, Submission, origin::ClusterIdentity, state::store::Store,
 };
 
 pub(super) struct Cluster {
@@ -154,6 +154,9 @@ impl Cluster {
     pub(super) async fn control(&self, request: &Control) -> Result<Vec<Result<()>>> {
         if request.ids.is_empty() {
             return Ok(Vec::new());
+        }
+        if let Some(feature) = Feature::of_action(request.action) {
+            self.site().await?.rules().require(feature)?;
         }
         let _goes_first = (request.action == Action::Cancel).then(|| {
             self.cancels.send_modify(|count| *count += 1);

@@ -12,11 +12,10 @@ use tokio::time::Instant;
 
 use super::{Cluster, retry::briefly};
 use crate::{
-    Capabilities, Error, Family, JobSpec, Presence, Result,
+    Capabilities, Error, JobSpec, Presence, Result, Rules, StateKeeping,
     files::Files,
     lock,
     origin::ClusterIdentity,
-    runner::LocalRunner,
     state::{self, receipt::Receipts},
     submission::expand_home,
 };
@@ -54,15 +53,11 @@ impl Site {
             .map(|path| PathBuf::from(OsStr::from_bytes(path)));
         let (remote_home, remote_state, remote_user) = (homes.next(), homes.next(), homes.next());
 
-        // Local jobs die with this process, and a test's fake must not leave anything in the user's home.
-        let state = match capabilities.family {
+        let state = match capabilities.rules.state {
             _ if !profile.keeps_state => None,
-            Family::Local => None,
-            Family::Other => profile.state_folder.clone(),
-            Family::Slurm | Family::Lsf => {
-                capabilities.runner.get_or_insert_with(|| Arc::new(LocalRunner));
-                profile.state_folder.clone().or_else(state::default_folder)
-            }
+            StateKeeping::Never => None,
+            StateKeeping::InNamedFolder => profile.state_folder.clone(),
+            StateKeeping::Always => profile.state_folder.clone().or_else(state::default_folder),
         };
         let state_folder = state.and_then(|folder| std::path::absolute(folder).ok());
         let receipts = profile
@@ -84,6 +79,10 @@ impl Site {
             state_folder,
             remote_home,
         })
+    }
+
+    pub(in crate::client) fn rules(&self) -> &Rules {
+        &self.capabilities.rules
     }
 
     pub(in crate::client) fn remote_home(&self) -> Option<&Path> {

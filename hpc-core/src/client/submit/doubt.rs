@@ -16,7 +16,7 @@ use std::{
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    Action, Control, Error, ErrorKind, JobId, JobQuery, JobRecord, Result, Tag,
+    Action, Control, Error, ErrorKind, JobId, JobQuery, JobRecord, Result, Rules, Tag,
     client::{
         background::Background,
         cluster::{
@@ -63,9 +63,9 @@ struct Queue {
 }
 
 impl Queue {
-    fn new(records: &[JobRecord]) -> Self {
+    fn new(records: &[JobRecord], rules: &Rules) -> Self {
         let mut queue = Self::default();
-        for record in records.iter().filter(|record| !record.was_refused()) {
+        for record in records.iter().filter(|record| !rules.was_refused(record)) {
             queue.ids.insert(record.id.whole());
             if let Some(tag) = Tag::of(record) {
                 *queue.by_tag.entry(tag).or_default().entry(record.id.whole()).or_insert(true) &=
@@ -236,6 +236,7 @@ impl Resolver {
     }
 
     async fn queue(&self, clusters: &Option<String>) -> Result<Arc<Queue>> {
+        let rules = self.cluster.site().await?.rules();
         let turn = self.asked.fetch_add(1, Ordering::Relaxed) + 1;
         let mut latest = self.listing.lock().await;
         if let Some(listing) =
@@ -246,7 +247,7 @@ impl Resolver {
         let asked = self.asked.load(Ordering::Relaxed);
         let listing = self.cluster.jobs(&own_jobs(clusters)).await;
         let queue = listing.and_then(|listing| {
-            unreadable(&listing).map_or_else(|| Ok(Arc::new(Queue::new(&listing.records))), Err)
+            unreadable(&listing).map_or_else(|| Ok(Arc::new(Queue::new(&listing.records, rules))), Err)
         });
         latest.insert(SharedListing { asked, clusters: clusters.clone(), queue }).queue.clone()
     }
@@ -339,12 +340,14 @@ impl Resolver {
             _ => self.cluster.history(&from(DAY * 90)).await?.unwrap_or_default(),
         };
         unreadable(&listing).map_or(Ok(()), Err)?;
-        let tagged = Queue::new(&listing.records);
+        let rules = self.cluster.site().await?.rules();
+        let tagged = Queue::new(&listing.records, rules);
         let mut unexplained = Vec::new();
         // Accounting keeps comments only if the site asks it to.
         if tagged.by_tag.is_empty() {
             unexplained = listing.records;
-            unexplained.retain(|record| !queue.ids.contains(&record.id.whole()) && !record.was_refused());
+            unexplained
+                .retain(|record| !queue.ids.contains(&record.id.whole()) && !rules.was_refused(record));
             let ids: Vec<JobId> = unexplained.iter().map(|record| record.id.whole()).collect();
             let noted = self.cluster.store().await?.read(move |notes| notes.latest_with_ids(&ids)).await?;
             unexplained.retain(|record| !noted.contains_key(&record.id.whole()));

@@ -317,7 +317,7 @@ impl Submitter {
 
 /// Where an item's job writes. The store has that too, unless it is in memory or its submission was interrupted.
 fn streams_of(site: &Site, item: &Item, is_array: bool) -> Option<Arc<crate::Streams>> {
-    let (spec, family) = (&item.template.spec, site.capabilities.family);
+    let spec = &item.template.spec;
     let workdir = site.workdir(spec).ok()?;
-    item.streams(spec, family, workdir.to_str()?, site.remote_home(), is_array).ok().map(Arc::new)
+    item.streams(spec, site.rules(), workdir.to_str()?, site.remote_home(), is_array).ok().map(Arc::new)
 }

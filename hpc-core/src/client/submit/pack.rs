@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    Array, EnvValue, Family, JobSpec, Native, Result, Streams, Submission, Tag,
+    Array, EnvValue, Feature, JobSpec, OptionRole, Result, Rules, Streams, Submission, Tag,
     script::OVERHEAD_BYTES,
     shell::quote,
     spec::Fingerprint,
@@ -114,18 +114,18 @@ impl Item {
     pub(super) fn streams(
         &self,
         template: &JobSpec,
-        family: Family,
+        rules: &Rules,
         workdir: &str,
         home: Option<&Path>,
         is_array: bool,
     ) -> Result<Streams> {
         let log = |which: usize| self.logs.as_ref().and_then(|logs| logs[which].as_deref());
-        let names_a_stream = |option: &Native| option.stream().is_some_and(|which| log(which).is_none());
+        let is_native = |which, role| log(which).is_none() && rules.has_option(template, role);
         let paths = [template.stdin.as_deref(), log(0), log(1)].map(|path| Some(expand_home(path?, home)));
-        let streams = streams(paths.each_ref().map(Option::as_deref), family, workdir, is_array)?;
+        let streams = streams(paths.each_ref().map(Option::as_deref), rules, workdir, is_array)?;
         Ok(Streams {
-            are_native: template.native.iter().any(names_a_stream),
-            are_appended_to: template.native.iter().any(Native::appends_to_logs),
+            are_native: is_native(0, OptionRole::Stdout) || is_native(1, OptionRole::Stderr),
+            are_appended_to: rules.has_option(template, OptionRole::AppendsToLogs),
             ..streams
         })
     }
@@ -158,11 +158,11 @@ impl<'a> Common<'a> {
     }
 
     /// At least the length of the item's line in the script.
-    fn line_bytes(&self, item: &Item, workdir: &str) -> usize {
+    fn line_bytes(&self, item: &Item, workdir: &str, default_log: &str) -> usize {
         let args: usize = item.args[self.args.len()..].iter().map(|arg| quote(arg).len() + 1).sum();
         let env: usize = self.own_env(item).map(|(name, value)| name.len() + quote(value).len() + 13).sum();
         let path = |path: &Option<PathBuf>| {
-            let text = path.as_ref().and_then(|path| path.to_str()).unwrap_or("slurm-{id}.out");
+            let text = path.as_ref().and_then(|path| path.to_str()).unwrap_or(default_log);
             quote(workdir).len() + quote(text).len() + 30 * text.matches('{').count() + 8
         };
         let logs = if self.has_same_logs {
@@ -175,15 +175,18 @@ impl<'a> Common<'a> {
 }
 
 /// Splits items into runs of at most `limit` whose scripts stay small, and gives their lengths.
-pub(super) fn split(template: &Submission, items: &[Item], limit: usize) -> Vec<usize> {
+pub(super) fn split(template: &Submission, rules: &Rules, items: &[Item], limit: usize) -> Vec<usize> {
     // A native pattern means another file in an array, and logs that differ are opened by the script.
-    let is_about_logs = |option: &Native, common: &Common<'_>| {
-        option.stream().is_some() || (option.name.starts_with("--open") && !common.has_same_logs)
+    let is_about_logs = |role, common: &Common<'_>| match role {
+        OptionRole::Stdout | OptionRole::Stderr => true,
+        OptionRole::AppendsToLogs | OptionRole::EmptiesLogs => !common.has_same_logs,
+        _ => false,
     };
     let can_pack = |common: &Common<'_>| {
         limit > 1
             && template.spec.array.is_none()
-            && !template.native().iter().any(|option| is_about_logs(option, common))
+            && rules.supports(Feature::Array)
+            && !rules.roles(&template.spec).any(|role| is_about_logs(role, common))
     };
     let Some(common) = Common::of(items.iter()).filter(can_pack) else {
         return vec![1; items.len()];
@@ -199,7 +202,7 @@ pub(super) fn split(template: &Submission, items: &[Item], limit: usize) -> Vec<
     let mut runs = Vec::new();
     let mut used = usize::MAX;
     for item in items {
-        let bytes = common.line_bytes(item, template.workdir());
+        let bytes = common.line_bytes(item, template.workdir(), rules.default_log);
         match runs.last_mut() {
             Some(run) if *run < limit && used.saturating_add(bytes) <= room => {
                 (*run, used) = (*run + 1, used + bytes)
@@ -216,7 +219,7 @@ pub(super) fn split(template: &Submission, items: &[Item], limit: usize) -> Vec<
 /// The submission for some items of one template, and the streams of each.
 pub(super) fn build(
     template: &Submission,
-    family: Family,
+    rules: &Rules,
     items: &[Item],
 ) -> Result<(Submission, Vec<Arc<Streams>>)> {
     let mut submission = template.clone();
@@ -229,7 +232,7 @@ pub(super) fn build(
     }
     let streams_of = |item: &Item| {
         let (home, is_array) = (template.remote_home.as_deref(), submission.spec.array.is_some());
-        item.streams(&template.spec, family, template.workdir(), home, is_array).map(Arc::new)
+        item.streams(&template.spec, rules, template.workdir(), home, is_array).map(Arc::new)
     };
     let streams = match common.has_same_logs {
         true => vec![streams_of(&items[0])?; items.len()],
@@ -239,7 +242,7 @@ pub(super) fn build(
         true => (*streams[0]).clone(),
         false => self::streams(
             [template.spec.stdin.as_deref(), Some("/dev/null".as_ref()), None],
-            family,
+            rules,
             template.workdir(),
             true,
         )?,

@@ -45,7 +45,7 @@ impl Submitter {
         items: Vec<Item>,
     ) -> Vec<Planned> {
         let site_limit = site.capabilities.max_array_tasks.map_or(usize::MAX, |limit| limit as usize);
-        let lengths = pack::split(&template, &items, self.gate.array_limit().min(site_limit));
+        let lengths = pack::split(&template, site.rules(), &items, self.gate.array_limit().min(site_limit));
         let (template, mut items) = (Arc::new(template), items.into_iter());
         let planned = |length| Planned {
             tag: self.next_tag(template.spec.label.as_deref(), run),
@@ -62,10 +62,9 @@ impl Submitter {
         run: &Run,
         planned: &Planned,
     ) -> Result<(Submission, Vec<Arc<Streams>>)> {
-        let (mut submission, streams) =
-            pack::build(&planned.template, site.capabilities.family, &planned.items)?;
+        let (mut submission, streams) = pack::build(&planned.template, site.rules(), &planned.items)?;
         self.cluster.reroute_if_known(&mut submission);
-        submission.tag(&planned.tag, self.cluster.profile().tag);
+        submission.tag(&planned.tag, self.cluster.profile().tag, site.rules());
         if run.has_folder {
             submission.receipt = site.receipts.as_ref().map(|receipts| receipts.job_paths(&planned.tag));
         }

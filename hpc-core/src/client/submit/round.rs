@@ -153,8 +153,11 @@ impl<'a> Round<'a> {
         let run = self.submitter.current_run(self.site).await;
         let mut all = Vec::new();
         for planned in self.plan(&run, items).await {
-            let submitted =
-                Submitted { tag: planned.tag.clone(), intent: intent(&planned, &run), answer: None };
+            let submitted = Submitted {
+                tag: planned.tag.clone(),
+                intent: intent(self.site, &planned, &run),
+                answer: None,
+            };
             all.push((planned, submitted));
         }
         let sender = match claim_keys(store, &mut all).await {
@@ -345,13 +348,13 @@ impl<'a> Round<'a> {
     }
 }
 
-fn intent(planned: &Planned, run: &Run) -> Intent {
+fn intent(site: &Site, planned: &Planned, run: &Run) -> Intent {
     let (template, count) = (&planned.template, planned.items.len());
     // A script that is handed over as it is may name itself, and may run without the job script.
     let is_own_script = template.script_file().is_some();
     Intent {
         at: clock::now(),
-        clusters: template.clusters(),
+        clusters: template.clusters(site.rules()),
         array: template.spec.array.clone().or_else(|| (count > 1).then(|| Array::new(count as u32))),
         name: (template.native().is_empty() && !is_own_script)
             .then(|| template.spec.display_name().to_owned()),

@@ -372,7 +372,7 @@ impl States {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Error, ErrorKind, Family, JobState::*};
+    use crate::{Error, ErrorKind, JobState::*};
 
     /// Something that is observed of task `7_0`, a second after the last.
     #[derive(Clone, Copy)]
@@ -444,7 +444,7 @@ mod tests {
         let capabilities = Capabilities {
             forgets_cancelled_tasks: true,
             keeps_ended_jobs: Duration::from_secs(300),
-            ..Capabilities::new(Family::Other, "")
+            ..Capabilities::new(crate::testing::rules(), "")
         };
         // The task's state, its row and whether waiting jobs were skipped; and what follows.
         let rows = [

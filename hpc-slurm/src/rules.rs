@@ -1,0 +1,111 @@
+//! What the client needs to know about Slurm.
+
+use hpc_core::{
+    Family, GpuMode, Native,
+    backend::{Feature, OptionRole, Reason, Rules},
+};
+
+use crate::{Slurm, options};
+
+const REASONS: &[(Reason, &[&str])] = &[
+    (Reason::DependencyFailed, &["DependencyNeverSatisfied"]),
+    (Reason::Dependency, &["Dependency"]),
+    (Reason::StartTime, &["BeginTime"]),
+    (Reason::NoSuchNode, &["BadConstraints", "PartitionConfig"]),
+    (Reason::TimeOverLimit, &["PartitionTimeLimit", "MaxWallDurationPerJob"]),
+    (
+        Reason::OverLimit,
+        &[
+            "PerJob",
+            "PerNode",
+            "PartitionNodeLimit",
+            "QOSMin",
+            "MaxMemPerLimit",
+            "InvalidAccount",
+            "InvalidQOS",
+            "NotAllowed",
+        ],
+    ),
+    (Reason::ArrayThrottle, &["JobArrayTaskLimit"]),
+    (Reason::UsageLimit, &["Assoc", "QOS", "limit", "Limit", "Licenses"]),
+    (
+        Reason::Unavailable,
+        &["ReqNodeNotAvail", "DOWN", "NodeDown", "PartitionDown", "PartitionInactive", "Reservation"],
+    ),
+    (Reason::Priority, &["Priority"]),
+    (Reason::Resources, &["Resources"]),
+    (Reason::LaunchFailed, &["failed"]),
+    (Reason::Held, &["JobHeldUser", "JobHeldAdmin"]),
+];
+
+impl Slurm {
+    /// What Slurm can do and how it is asked, as [`Submission::resolve`](hpc_core::Submission::resolve) takes it.
+    pub fn rules() -> Rules {
+        use Feature::*;
+        let features = [
+            Queue,
+            Account,
+            Qos,
+            Reservation,
+            Nodes,
+            Tasks,
+            TasksPerNode,
+            CpusPerTask,
+            Memory,
+            Gpus,
+            TimeLimit,
+            StartTime,
+            TaskLauncher,
+            NodeFeatures,
+            ExcludedNodes,
+            Exclusive,
+            Array,
+            Dependencies,
+            Hold,
+            Requeue,
+            Warning,
+            Native,
+            SignalAction,
+            RequeueAction,
+        ];
+        let mut rules = Rules::new(Family::Slurm, features);
+        rules.default_log = "slurm-{id}.out";
+        rules.role_of = role_of;
+        rules.reasons = REASONS;
+        rules.lists_refusals = true;
+        let gpus = &mut rules.gpus;
+        gpus.modes = &[GpuMode::Dedicated, GpuMode::Shared, GpuMode::Mps];
+        gpus.counts_shares = true;
+        gpus.selects_card = true;
+        gpus.guards_by_features = true;
+        gpus.resource_option = Some("--gres");
+        gpus.set_up_hint = "an administrator must set GresTypes=gpu and each node's Gres in slurm.conf, and list the devices in gres.conf";
+        rules
+    }
+}
+
+/// Whether a list of generic or trackable resources has a GPU, or a share of one.
+pub(crate) fn names_gpus(list: &str) -> bool {
+    list.split([',', ':', '/', '=']).any(|word| matches!(word, "gpu" | "shard" | "mps"))
+}
+
+fn role_of(option: &Native) -> OptionRole {
+    let Ok(Some(known)) = options::find(&option.name) else { return OptionRole::Other };
+    let value = option.value.as_deref().unwrap_or_default();
+    match known.long {
+        "output" => OptionRole::Stdout,
+        "error" => OptionRole::Stderr,
+        "open-mode" if value.starts_with(['a', 'A']) => OptionRole::AppendsToLogs,
+        "open-mode" => OptionRole::EmptiesLogs,
+        "comment" => OptionRole::Comment,
+        "clusters" => OptionRole::Cluster,
+        "prefer" => OptionRole::ReplacesFeatures,
+        "gres" if names_gpus(value) => OptionRole::GpusOnEachNode,
+        "gpus" | "gpus-per-node" | "gpus-per-socket" | "gpus-per-task" => OptionRole::GpusAnywhere,
+        "tres-per-task" if names_gpus(value) => OptionRole::GpusAnywhere,
+        "constraint" | "export" | "gres" | "gres-flags" | "mail-type" | "mail-user" | "nice" | "wckey" => {
+            OptionRole::Harmless
+        }
+        _ => OptionRole::Other,
+    }
+}
