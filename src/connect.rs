@@ -1,6 +1,6 @@
 //! Choosing a backend at run time.
 
-use std::{env, fmt, ops::Deref, path::PathBuf, str::FromStr, sync::Arc};
+use std::{env, ops::Deref, str::FromStr, sync::Arc};
 
 use hpc_core::{
     Client, Error, ErrorKind, Family, JobSpec, Local, LocalGpu, Profile, Result, Scheduler,
@@ -9,9 +9,11 @@ use hpc_core::{
 };
 use hpc_lsf::Lsf;
 use hpc_slurm::{Slurm, SlurmRest, Token};
+use strum::VariantArray;
 
 /// A way of running jobs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Backend {
     /// Slurm's commands.
@@ -24,13 +26,6 @@ pub enum Backend {
     Local,
 }
 
-const NAMES: [(Backend, &str); 4] = [
-    (Backend::Slurm, "slurm"),
-    (Backend::SlurmRest, "slurm-rest"),
-    (Backend::Lsf, "lsf"),
-    (Backend::Local, "local"),
-];
-
 impl Backend {
     /// The kind of scheduler behind it.
     pub fn family(self) -> Family {
@@ -42,22 +37,18 @@ impl Backend {
     }
 }
 
-impl fmt::Display for Backend {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(NAMES[*self as usize].1)
-    }
-}
-
 impl FromStr for Backend {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        NAMES.iter().find(|entry| entry.1.eq_ignore_ascii_case(text.trim())).map(|entry| entry.0).ok_or_else(
-            || {
+        Self::VARIANTS
+            .iter()
+            .copied()
+            .find(|backend| backend.to_string().eq_ignore_ascii_case(text.trim()))
+            .ok_or_else(|| {
                 Error::new(ErrorKind::Config, format!("there is no scheduler {text:?}"))
                     .with_hint("use slurm, slurm-rest, lsf or local")
-            },
-        )
+            })
     }
 }
 
@@ -175,9 +166,7 @@ impl Connect {
     /// The user's profile: the file in `HPC_PROFILE`, else `hpc/profile.toml` in the configuration folder, else
     /// the defaults.
     pub async fn users_profile() -> Result<Profile> {
-        let folder =
-            variable("XDG_CONFIG_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".config")));
-        match (variable("HPC_PROFILE"), folder.map(|folder| folder.join("hpc/profile.toml"))) {
+        match (variable("HPC_PROFILE"), Profile::users_path()) {
             (Some(path), _) => Profile::load(path).await,
             (None, Some(path)) if tokio::fs::try_exists(&path).await.unwrap_or(false) => {
                 Profile::load(path).await
@@ -277,8 +266,7 @@ async fn is_installed(program: &str, folder: Option<&str>, ssh: Option<&Ssh>) ->
             .await?
             .is_success());
     }
-    let folders = env::var_os("PATH").unwrap_or_default();
-    let is_there = move || env::split_paths(&folders).any(|folder| folder.join(&path).is_file());
+    let is_there = move || which::which(path).is_ok();
     tokio::task::spawn_blocking(is_there).await.map_err(|error| Error::new(ErrorKind::Io, error.to_string()))
 }
 
@@ -293,5 +281,14 @@ fn rest(profile: &Profile) -> Result<SlurmRest> {
         }
         _ => SlurmRest::from_env()?,
     };
-    Ok(profile.ca_file.iter().fold(slurm, SlurmRest::ca_file))
+    match &profile.ca_file {
+        None => Ok(slurm),
+        #[cfg(feature = "tls")]
+        Some(path) => Ok(slurm.ca_file(path)),
+        #[cfg(not(feature = "tls"))]
+        Some(_) => {
+            Err(Error::new(ErrorKind::Config, "the profile has a `ca_file`, and this program has no TLS")
+                .with_hint("build it with the `tls` feature"))
+        }
+    }
 }

@@ -6,9 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use serde::{Deserialize, Serialize};
-
-use crate::{Error, ErrorKind, Result, origin::Origin};
+use crate::{Error, ErrorKind, IdSpelling, Result, origin::Origin, text::serde_as_text};
 
 /// A scheduler's name for a job (`41`), an array task (`41_3`), or either on a named cluster (`41;west`).
 ///
@@ -16,6 +14,9 @@ use crate::{Error, ErrorKind, Result, origin::Origin};
 ///
 /// The id of a [`Job`](crate::Job) also remembers which submission it came from, until it is written as text. A
 /// client that is given one never takes another cluster's job, or a later one, for it. That plays no part in `==`.
+///
+/// That is the portable form, in which an id is parsed, serialized and told to its job. Where a scheduler has a spelling
+/// of its own, such as `12[3].server`, `Display` may show that, and [`Client::parse_id`](crate::Client::parse_id) reads it.
 ///
 /// ```
 /// use hpc_core::JobId;
@@ -25,19 +26,34 @@ use crate::{Error, ErrorKind, Result, origin::Origin};
 /// assert!(task.whole().covers(&task));
 /// # Ok::<(), hpc_core::Error>(())
 /// ```
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone)]
 pub struct JobId {
-    cluster: Option<Arc<str>>,
+    place: Option<Arc<Place>>,
     number: u64,
     index: Option<u32>,
     origin: Option<Arc<Origin>>,
 }
 
+/// What many ids share. It is behind one pointer, since a client holds several ids for each job.
+#[derive(Debug, Default)]
+pub(crate) struct Place {
+    cluster: Option<Arc<str>>,
+    spelling: Option<Arc<dyn IdSpelling>>,
+}
+
+impl Place {
+    /// The default cluster, with its spelling.
+    pub(crate) fn spelt(spelling: Arc<dyn IdSpelling>) -> Arc<Self> {
+        Arc::new(Self { cluster: None, spelling: Some(spelling) })
+    }
+}
+
+serde_as_text!(JobId, JobId::portable);
+
 impl JobId {
     /// The job with this number.
     pub const fn new(number: u64) -> Self {
-        Self { cluster: None, number, index: None, origin: None }
+        Self { place: None, number, index: None, origin: None }
     }
 
     /// One task of this array.
@@ -52,7 +68,7 @@ impl JobId {
 
     /// The same id on a named cluster.
     pub fn on_cluster(self, cluster: impl Into<Arc<str>>) -> Self {
-        Self { cluster: Some(cluster.into()), ..self }
+        Self { place: Some(Arc::new(Place { cluster: Some(cluster.into()), spelling: None })), ..self }
     }
 
     /// The job's number, which the tasks of an array share.
@@ -67,14 +83,31 @@ impl JobId {
 
     /// The cluster, where it is not the default one.
     pub fn cluster(&self) -> Option<&str> {
-        self.cluster.as_deref()
+        self.place.as_ref()?.cluster.as_deref()
     }
 
     /// Whether `other` is this job, or one of its tasks.
     pub fn covers(&self, other: &Self) -> bool {
         self.number == other.number
-            && self.cluster == other.cluster
+            && self.cluster() == other.cluster()
             && (self.index.is_none() || self.index == other.index)
+    }
+
+    /// The id as `41`, `41_3` or `41_3;west`, however its scheduler writes it.
+    pub fn portable(&self) -> String {
+        let mut text = self.number.to_string();
+        if let Some(index) = self.index {
+            text += &format!("_{index}");
+        }
+        if let Some(cluster) = self.cluster() {
+            text.extend([";", cluster]);
+        }
+        text
+    }
+
+    /// Has it shown as its cluster writes it. Another cluster's id stays portable.
+    pub(crate) fn spell_as_in(&mut self, place: &Arc<Place>) {
+        self.place.get_or_insert_with(|| place.clone());
     }
 
     pub(crate) fn origin(&self) -> Option<&Arc<Origin>> {
@@ -118,9 +151,10 @@ impl Hash for JobId {
 
 impl fmt::Display for JobId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.number)?;
-        self.index.iter().try_for_each(|index| write!(f, "_{index}"))?;
-        self.cluster.iter().try_for_each(|cluster| write!(f, ";{cluster}"))
+        match self.place.as_ref().and_then(|place| place.spelling.as_ref()) {
+            Some(spelling) => f.write_str(&spelling.write(self)),
+            None => f.write_str(&self.portable()),
+        }
     }
 }
 
@@ -130,7 +164,7 @@ impl fmt::Debug for JobId {
     }
 }
 
-/// Also reads LSF's `41[4]`. LSF counts elements from 1, so that is task `41_3`.
+/// Reads the portable form.
 impl FromStr for JobId {
     type Err = Error;
 
@@ -148,31 +182,18 @@ fn parse(text: &str) -> Option<JobId> {
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))
     };
     let (job, cluster) = match text.split_once(';') {
-        Some((job, cluster)) => (job, Some(is_name(cluster).then(|| cluster.into())?)),
+        Some((job, cluster)) => (job, Some(is_name(cluster).then_some(cluster)?)),
         None => (text, None),
     };
-    let (number, index) = if let Some((number, index)) = job.split_once('_') {
-        (number, Some(index.parse().ok()?))
-    } else if let Some((number, element)) = job.split_once('[') {
-        (number, Some(element.strip_suffix(']')?.parse::<u32>().ok()?.checked_sub(1)?))
-    } else {
-        (job, None)
+    let (number, index) = match job.split_once('_') {
+        Some((number, index)) => (number, Some(index.parse().ok()?)),
+        None => (job, None),
     };
-    Some(JobId { cluster, number: number.parse().ok().filter(|number| *number > 0)?, index, origin: None })
-}
-
-impl TryFrom<String> for JobId {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        text.parse()
-    }
-}
-
-impl From<JobId> for String {
-    fn from(id: JobId) -> Self {
-        id.to_string()
-    }
+    let id = JobId { index, ..JobId::new(number.parse().ok().filter(|number| *number > 0)?) };
+    Some(match cluster {
+        Some(cluster) => id.on_cluster(cluster),
+        None => id,
+    })
 }
 
 impl From<&JobId> for JobId {

@@ -43,6 +43,7 @@ mod tag;
 pub mod testing;
 pub mod text;
 pub mod units;
+mod xdg;
 
 use backend::*;
 pub use backend::{

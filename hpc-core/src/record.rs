@@ -1,17 +1,33 @@
 use std::{
     fmt,
     path::PathBuf,
+    str::FromStr,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use serde::{Deserialize, Serialize};
 
-use crate::{JobId, Memory};
+use crate::{Error, JobId, Memory, Result};
 
 /// Where a job is in its life. A requeue takes a job back to [`Pending`](Self::Pending).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum JobState {
     /// Waiting for resources, a start time or a dependency.
@@ -54,27 +70,21 @@ impl JobState {
 
     /// The name in JSON and in tables, such as `out_of_memory`.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Pending => "pending",
-            Self::Held => "held",
-            Self::Running => "running",
-            Self::Suspended => "suspended",
-            Self::Completed => "completed",
-            Self::Failed => "failed",
-            Self::Cancelled => "cancelled",
-            Self::Timeout => "timeout",
-            Self::OutOfMemory => "out_of_memory",
-            Self::Preempted => "preempted",
-            Self::NodeFailure => "node_failure",
-            Self::Lost => "lost",
-            Self::Unknown => "unknown",
-        }
+        self.into()
     }
 }
 
-impl fmt::Display for JobState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
+/// Reads a name such as `out_of_memory`, in any letter case.
+impl FromStr for JobState {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let states = <Self as strum::VariantArray>::VARIANTS;
+        states.iter().copied().find(|state| state.as_str().eq_ignore_ascii_case(text)).ok_or_else(|| {
+            let names: Vec<&str> = states.iter().map(|state| state.as_str()).collect();
+            Error::invalid("state", format!("there is no state {text:?}"))
+                .with_hint(format!("use one of {}", names.join(", ")))
+        })
     }
 }
 

@@ -1,15 +1,13 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, JobRecord, Result};
+use crate::{Error, JobRecord, Result, text::serde_as_text};
 
 /// The mark on one submission, by which it is found again: `hpc:LABEL:RUN:NUMBER`.
 ///
 /// The label is the caller's, and the run stands for one [`Client`](crate::Client).
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Tag(Arc<str>);
 
 const PREFIX: &str = "hpc:";
@@ -94,24 +92,12 @@ impl fmt::Debug for Tag {
     }
 }
 
-impl TryFrom<String> for Tag {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        text.parse()
-    }
-}
-
-impl From<Tag> for String {
-    fn from(tag: Tag) -> Self {
-        tag.to_string()
-    }
-}
+serde_as_text!(Tag);
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{JobId, JobState};
+    use crate::{JobId, JobState, text::serde_as_text};
 
     #[test]
     fn a_comment_keeps_its_form_and_gives_the_tag_back() {

@@ -56,3 +56,43 @@ pub fn clean(text: &str) -> Cow<'_, str> {
         text => text.into(),
     }
 }
+
+/// Stores a type as a text that its `FromStr` reads, and converts between the two. By default `Display` gives that text.
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        serde_as_text!($type, ToString::to_string);
+    };
+    ($type:ty, $write:path) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+                serializer.serialize_str(&$write(self))
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(
+                deserializer: D,
+            ) -> std::result::Result<Self, D::Error> {
+                <String as serde::Deserialize>::deserialize(deserializer)?
+                    .parse()
+                    .map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl TryFrom<String> for $type {
+            type Error = crate::Error;
+
+            fn try_from(text: String) -> crate::Result<Self> {
+                text.parse()
+            }
+        }
+
+        impl From<$type> for String {
+            fn from(value: $type) -> Self {
+                $write(&value)
+            }
+        }
+    };
+}
+
+pub(crate) use serde_as_text;

@@ -7,7 +7,7 @@ use hpc_core::{
 };
 use serde::Deserialize;
 
-use crate::{Lsf, values};
+use crate::{Lsf, ids, values};
 
 const STATE_FIELDS: &str = "jobid jobindex stat";
 const ALL_FIELDS: &str = "jobid jobindex stat user queue job_name job_description pend_reason exit_code exit_reason exec_host \
@@ -117,7 +117,7 @@ fn count_gpus(allocation: &str) -> u32 {
 
 impl Row {
     fn id(&self) -> Option<JobId> {
-        let id: JobId = self.jobid.parse().ok()?;
+        let id = ids::read(&self.jobid)?;
         Some(
             self.jobindex
                 .parse::<u32>()

@@ -10,7 +10,7 @@ use hpc_core::{
     units::whole_minutes,
 };
 
-use crate::{Lsf, failure, resources::Resources, settings::Settings, values};
+use crate::{Lsf, failure, ids, resources::Resources, settings::Settings};
 
 /// Options that would make bsub wait, print something else, or undo what the job script does.
 const NEVER: [&str; 20] = [
@@ -44,7 +44,7 @@ fn job_name(spec: &JobSpec) -> Result<String> {
 }
 
 fn condition(dependency: &Dependency) -> String {
-    let job = values::name_of(&dependency.job);
+    let job = ids::name_of(&dependency.job);
     match dependency.condition {
         Condition::Succeeded => format!("done({job})"),
         Condition::Failed if dependency.is_on_array() => format!("ended({job}) && numexit({job},>0)"),

@@ -6,7 +6,7 @@ use hpc_core::{
     runner::Output,
 };
 
-use crate::{Lsf, bjobs::IDS_A_CALL, failure, values};
+use crate::{Lsf, bjobs::IDS_A_CALL, failure, ids};
 
 impl Lsf {
     pub(crate) async fn act(&self, request: &Control) -> Result<Vec<Result<()>>> {
@@ -25,8 +25,8 @@ impl Lsf {
         };
         for chunk in targets.chunks(IDS_A_CALL) {
             let args =
-                options.iter().map(|option| (*option).to_owned()).chain(chunk.iter().map(values::name_of));
-            let output = self.runner.run(&self.prepare(name, args)).await?;
+                options.iter().map(|option| (*option).to_owned()).chain(chunk.iter().map(ids::name_of));
+            let output = self.commands.runner.run(&self.prepare(name, args)).await?;
             let verdicts = read(&output);
             if let Some(error) = verdicts
                 .iter()
@@ -85,7 +85,7 @@ impl Lsf {
 pub(crate) fn read(output: &Output) -> Vec<(JobId, Result<()>)> {
     let verdict = |line: &str| {
         let (id, message) = line.strip_prefix("Job <")?.split_once('>')?;
-        Some((id.parse().ok()?, failure::of_job(message.trim_start_matches([':', ' '])).map_or(Ok(()), Err)))
+        Some((ids::read(id)?, failure::of_job(message.trim_start_matches([':', ' '])).map_or(Ok(()), Err)))
     };
     output.text().lines().chain(output.stderr.lines()).filter_map(verdict).collect()
 }

@@ -13,7 +13,7 @@ use hpc_core::{
 use crate::{
     Lsf,
     bjobs::{IDS_A_CALL, numbers},
-    failure, values,
+    failure, ids, values,
 };
 
 impl Lsf {
@@ -115,7 +115,7 @@ pub(crate) fn read(text: &str, now: SystemTime, every_attempt: bool) -> Vec<JobR
     let mut earlier = Vec::new();
     let lines = unwrapped(text);
     for (line, next) in lines.iter().zip(lines.iter().skip(1).map(String::as_str).chain([""])) {
-        if let Some(id) = line.strip_prefix("Job <").and_then(|rest| rest.split_once(">,")?.0.parse().ok()) {
+        if let Some(id) = line.strip_prefix("Job <").and_then(|rest| ids::read(rest.split_once(">,")?.0)) {
             let mut record = JobRecord::new(id, JobState::Pending);
             [record.name, record.user, record.queue, record.comment] =
                 ["Job Name", "User", "Queue", "Job Description"]

@@ -26,6 +26,7 @@ mod doctor;
 mod failure;
 pub mod gpu;
 mod history;
+mod ids;
 mod inventory;
 mod resources;
 mod rules;

@@ -1,13 +1,13 @@
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use hpc_core::{
     Accepted, Error, ErrorKind, JobId, Node, Preview, Queue, Result, Scheduler, Submission,
-    backend::{Capabilities, Control, JobQuery, Listing, async_trait},
-    runner::{Command, CommandRunner, EnvFilter, LocalRunner, Output},
+    backend::{Capabilities, Commands, Control, JobQuery, Listing, async_trait},
+    runner::{Command, CommandRunner, EnvFilter, Output},
 };
 use tokio::sync::OnceCell;
 
-use crate::{bsub, failure, settings::Settings};
+use crate::{bsub, failure, ids, settings::Settings};
 
 /// Variables that would silence, reformat or disarm a command.
 const FILTER: EnvFilter = EnvFilter {
@@ -40,11 +40,7 @@ const FILTER: EnvFilter = EnvFilter {
 /// ```
 #[derive(Clone, Debug)]
 pub struct Lsf {
-    pub(crate) runner: Arc<dyn CommandRunner>,
-    folder: Option<String>,
-    paths: HashMap<String, String>,
-    env: Vec<(String, String)>,
-    deadline: Duration,
+    pub(crate) commands: Commands,
     settings: Arc<OnceCell<Settings>>,
 }
 
@@ -57,52 +53,45 @@ impl Default for Lsf {
 impl Lsf {
     /// The commands on `PATH`.
     pub fn new() -> Self {
-        Self {
-            runner: Arc::new(LocalRunner),
-            folder: None,
-            paths: HashMap::new(),
-            env: Vec::new(),
-            deadline: Duration::from_secs(120),
-            settings: Arc::default(),
-        }
+        Self { commands: Commands::new(FILTER), settings: Arc::default() }
     }
 
     /// Runs the commands through this, such as [`Ssh`](hpc_core::runner::Ssh).
-    pub fn runner(self, runner: impl CommandRunner) -> Self {
-        Self { runner: Arc::new(runner), settings: Arc::default(), ..self }
+    pub fn runner(mut self, runner: impl CommandRunner) -> Self {
+        self.commands.runner = Arc::new(runner);
+        Self { settings: Arc::default(), ..self }
     }
 
     /// Takes the commands from this folder.
-    pub fn commands_in(self, folder: impl Into<String>) -> Self {
-        Self { folder: Some(folder.into()), settings: Arc::default(), ..self }
+    pub fn commands_in(mut self, folder: impl Into<String>) -> Self {
+        self.commands.folder = Some(folder.into());
+        Self { settings: Arc::default(), ..self }
     }
 
     /// Runs another program in place of one command, such as a site's wrapper for `bsub`.
     pub fn command(mut self, name: &str, path: impl Into<String>) -> Self {
-        self.paths.insert(name.to_owned(), path.into());
+        self.commands.replacements.insert(name.to_owned(), path.into());
         self
     }
 
     /// Uses the cluster whose `lsf.conf` is in this folder, as `LSF_ENVDIR` does.
     pub fn config_folder(mut self, folder: impl Into<String>) -> Self {
-        self.env.push(("LSF_ENVDIR".into(), folder.into()));
+        self.commands.env.push(("LSF_ENVDIR".into(), folder.into()));
         Self { settings: Arc::default(), ..self }
     }
 
     /// Sets how long a command may take. 2 minutes by default.
-    pub fn deadline(self, deadline: Duration) -> Self {
-        Self { deadline, ..self }
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.commands.deadline = deadline;
+        self
     }
 
     pub(crate) fn prepare<S: Into<String>>(&self, name: &str, args: impl IntoIterator<Item = S>) -> Command {
-        let in_folder = || {
-            self.folder
-                .as_ref()
-                .filter(|_| name != "sh")
-                .map_or_else(|| name.to_owned(), |folder| format!("{folder}/{name}"))
-        };
-        let mut command = Command::new(self.paths.get(name).cloned().unwrap_or_else(in_folder), args);
-        (command.filter, command.deadline, command.env) = (FILTER, self.deadline, self.env.clone());
+        let mut command = self.commands.prepare(name, args);
+        // The shell is not in LSF's folder.
+        if name == "sh" && !self.commands.replacements.contains_key(name) {
+            command.program = name.to_owned();
+        }
         // Left alone, a command tries again for ever.
         command.env.push(("LSB_NTRIES".into(), "1".into()));
         // Times are printed in the caller's zone. bsub would pass the zone on to the job.
@@ -118,7 +107,11 @@ impl Lsf {
         name: &str,
         args: impl IntoIterator<Item = S>,
     ) -> Result<Output> {
-        self.runner.run(&self.prepare(name, args)).await.map_err(|error| error.with_may_have_applied(false))
+        self.commands
+            .runner
+            .run(&self.prepare(name, args))
+            .await
+            .map_err(|error| error.with_may_have_applied(false))
     }
 
     /// The output of a command that has to succeed.
@@ -150,14 +143,14 @@ impl Scheduler for Lsf {
         let mut capabilities = Capabilities::new(Self::rules(), settings.cluster.as_deref().unwrap_or("lsf"));
         // The address stays empty, since the master host changes on a failover.
         capabilities.is_name_known = settings.cluster.is_some();
-        capabilities.runner = Some(self.runner.clone());
         capabilities.checks = Some(Arc::new(self.clone()));
+        capabilities.id_spelling = Some(Arc::new(ids::Spelling));
         capabilities.version.clone_from(&settings.version);
         capabilities.max_array_tasks = settings.number("MAX_JOB_ARRAY_SIZE");
         let periods =
             ["CLEAN_PERIOD", "CLEAN_PERIOD_DONE"].into_iter().filter_map(|name| settings.number(name));
         capabilities.keeps_ended_jobs = Duration::from_secs(periods.min().unwrap_or(0).into());
-        capabilities.remote = (!self.runner.is_local()).then(|| self.runner.clone());
+        self.commands.describe_in(&mut capabilities);
         Ok(capabilities)
     }
 
@@ -167,8 +160,12 @@ impl Scheduler for Lsf {
     }
 
     async fn submit(&self, submission: &Submission) -> Result<Accepted> {
-        let output =
-            self.runner.run(&self.bsub(submission).await?).await.map_err(failure::of_unfinished_bsub)?;
+        let output = self
+            .commands
+            .runner
+            .run(&self.bsub(submission).await?)
+            .await
+            .map_err(failure::of_unfinished_bsub)?;
         bsub::read_reply(&output)
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use hpc_core::{JobId, JobState, Memory, Result, runner::Output};
+use hpc_core::{JobState, Memory, Result, runner::Output};
 use jiff::{Timestamp, ToSpan, civil::DateTime, tz::Offset};
 use serde::de::DeserializeOwned;
 
@@ -10,12 +10,6 @@ use crate::failure;
 
 pub(crate) fn present(text: &str) -> Option<&str> {
     Some(text.trim()).filter(|text| !matches!(*text, "" | "-"))
-}
-
-/// LSF counts an array's elements from 1.
-pub(crate) fn name_of(id: &JobId) -> String {
-    id.index()
-        .map_or_else(|| id.number().to_string(), |index| format!("{}[{}]", id.number(), u64::from(index) + 1))
 }
 
 /// The state of a job that LSF lists as EXIT, by its TERM keyword.

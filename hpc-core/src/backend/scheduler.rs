@@ -10,8 +10,8 @@ use std::{
 use async_trait::async_trait;
 
 use crate::{
-    Family, JobId, JobRecord, JobState, Node, Queue, Result, Rules, Signal, Submission, diagnosis::Finding,
-    runner::CommandRunner,
+    Family, IdSpelling, JobId, JobRecord, JobState, Node, Queue, Result, Rules, Signal, Submission,
+    diagnosis::Finding, runner::CommandRunner,
 };
 
 /// A batch scheduler. Programs use it through a [`Client`](crate::Client).
@@ -49,6 +49,49 @@ pub trait Scheduler: Send + Sync + 'static {
     async fn queues(&self) -> Result<Vec<Queue>>;
 }
 
+/// A scheduler that several clients share, or that is chosen at run time.
+macro_rules! forward_scheduler {
+    ($pointer:ident) => {
+        #[async_trait]
+        impl<S: Scheduler + ?Sized> Scheduler for $pointer<S> {
+            async fn capabilities(&self) -> Result<Capabilities> {
+                (**self).capabilities().await
+            }
+
+            async fn preview(&self, submission: &Submission) -> Result<Preview> {
+                (**self).preview(submission).await
+            }
+
+            async fn submit(&self, submission: &Submission) -> Result<Accepted> {
+                (**self).submit(submission).await
+            }
+
+            async fn jobs(&self, query: &JobQuery) -> Result<Listing> {
+                (**self).jobs(query).await
+            }
+
+            async fn history(&self, query: &JobQuery) -> Result<Listing> {
+                (**self).history(query).await
+            }
+
+            async fn control(&self, request: &Control) -> Result<Vec<Result<()>>> {
+                (**self).control(request).await
+            }
+
+            async fn nodes(&self) -> Result<Vec<Node>> {
+                (**self).nodes().await
+            }
+
+            async fn queues(&self) -> Result<Vec<Queue>> {
+                (**self).queues().await
+            }
+        }
+    };
+}
+
+forward_scheduler!(Arc);
+forward_scheduler!(Box);
+
 /// What a cluster is and what it can do.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -59,6 +102,8 @@ pub struct Capabilities {
     pub rules: Arc<Rules>,
     /// Checks of its own, which [`Client::doctor`](crate::Client::doctor) adds to the usual ones.
     pub checks: Option<Arc<dyn Checks>>,
+    /// How it writes job ids, if it has a way of its own.
+    pub id_spelling: Option<Arc<dyn IdSpelling>>,
     /// The cluster's name.
     pub cluster: String,
     /// Whether the scheduler gave that name. If it is only the usual one, keys are refused.
@@ -98,6 +143,7 @@ impl Capabilities {
             family: rules.family,
             rules: Arc::new(rules),
             checks: None,
+            id_spelling: None,
             cluster: cluster.into(),
             is_name_known: true,
             address: ClusterAddress::default(),

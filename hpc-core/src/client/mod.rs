@@ -233,6 +233,7 @@ impl Client {
             .zip(&ids)
             .map(|(records, id)| records.map_err(|error: Error| error.during(format!("find job {id}"))))
             .collect();
+        self.0.cluster.spell(results.iter_mut().flatten().flatten().map(|record| &mut record.id));
         find::add_keys(&self.0.cluster, Vec::from_iter(results.iter_mut().flatten().flatten())).await;
         results
     }
@@ -413,6 +414,25 @@ impl Client {
     /// What the cluster is and what it can do. It is asked once.
     pub async fn capabilities(&self) -> Result<&Capabilities> {
         Ok(&self.0.cluster.site().await?.capabilities)
+    }
+
+    /// Reads an id that a person gave: in the portable form, such as `41_3`, or as this cluster's scheduler writes it.
+    ///
+    /// LSF counts an array's elements from 1, so there `41[4]` is task `41_3`.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid`](ErrorKind::Invalid) if it is neither, or the scheduler's if it had to be asked for its spelling.
+    pub async fn parse_id(&self, text: &str) -> Result<JobId> {
+        let error = match text.parse() {
+            Ok(id) => return Ok(id),
+            Err(error) => error,
+        };
+        let site = self.0.cluster.site().await?;
+        let id = site.capabilities.id_spelling.as_ref().and_then(|spelling| spelling.read(text.trim()));
+        let mut id = id.filter(|id| id.number() > 0).ok_or(error)?;
+        site.spell(&mut id);
+        Ok(id)
     }
 
     /// The cluster's nodes as they are now, with their GPUs.

@@ -1,8 +1,9 @@
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
+use strum::{Display, VariantArray};
 
-use crate::{Error, Memory, Native, Result};
+use crate::{Error, Memory, Native, Result, text::serde_as_text};
 
 /// The GPUs that a job needs. Every field is honoured or refused; none is dropped.
 ///
@@ -155,8 +156,23 @@ impl GpuScope {
 }
 
 /// Who else may use a job's GPU.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    Display,
+    VariantArray,
+)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum GpuMode {
     /// The job's own card, for any number of its processes.
@@ -170,27 +186,12 @@ pub enum GpuMode {
     Mps,
 }
 
-impl GpuMode {
-    const NAMES: [(Self, &str); 4] = [
-        (Self::Dedicated, "dedicated"),
-        (Self::ExclusiveProcess, "exclusive-process"),
-        (Self::Shared, "shared"),
-        (Self::Mps, "mps"),
-    ];
-}
-
-impl fmt::Display for GpuMode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(Self::NAMES[*self as usize].1)
-    }
-}
-
 impl FromStr for GpuMode {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
         let name = text.to_ascii_lowercase().replace('_', "-");
-        Self::NAMES.iter().find(|entry| entry.1 == name).map(|entry| entry.0).ok_or_else(|| {
+        Self::VARIANTS.iter().copied().find(|mode| mode.to_string() == name).ok_or_else(|| {
             Error::invalid("gpus.mode", format!("there is no mode {text:?}"))
                 .with_hint("use dedicated, exclusive-process, shared or mps")
         })
@@ -198,8 +199,9 @@ impl FromStr for GpuMode {
 }
 
 /// Who makes a GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum GpuVendor {
     /// NVIDIA.
@@ -208,31 +210,23 @@ pub enum GpuVendor {
     Amd,
 }
 
-impl fmt::Display for GpuVendor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Nvidia => "nvidia",
-            Self::Amd => "amd",
-        })
-    }
-}
-
 impl FromStr for GpuVendor {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        match text.to_ascii_lowercase().as_str() {
-            "nvidia" => Ok(Self::Nvidia),
-            "amd" => Ok(Self::Amd),
-            _ => Err(Error::invalid("gpus.vendor", format!("there is no vendor {text:?}"))
-                .with_hint("use nvidia or amd")),
-        }
+        Self::VARIANTS
+            .iter()
+            .copied()
+            .find(|vendor| vendor.to_string().eq_ignore_ascii_case(text))
+            .ok_or_else(|| {
+                Error::invalid("gpus.vendor", format!("there is no vendor {text:?}"))
+                    .with_hint("use nvidia or amd")
+            })
     }
 }
 
 /// A CUDA compute capability, such as 8.0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ComputeCapability {
     /// The number before the point.
     pub major: u8,
@@ -259,16 +253,4 @@ impl FromStr for ComputeCapability {
     }
 }
 
-impl TryFrom<String> for ComputeCapability {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        text.parse()
-    }
-}
-
-impl From<ComputeCapability> for String {
-    fn from(capability: ComputeCapability) -> Self {
-        capability.to_string()
-    }
-}
+serde_as_text!(ComputeCapability);

@@ -124,6 +124,11 @@ pub enum TagPlace {
 }
 
 impl Profile {
+    /// Where the user's own profile is kept: `hpc/profile.toml` in `$XDG_CONFIG_HOME`, or else in `~/.config`.
+    pub fn users_path() -> Option<PathBuf> {
+        Some(crate::xdg::folder("XDG_CONFIG_HOME", ".config")?.join("profile.toml"))
+    }
+
     const MAX_BYTES: u64 = 1 << 20;
 
     /// Reads a TOML file of up to 1 MiB.

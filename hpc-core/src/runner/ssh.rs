@@ -175,10 +175,7 @@ impl Ssh {
 
 /// A socket's path has room for about 100 bytes, of which ssh takes 58.
 async fn socket_folder() -> Option<String> {
-    let parent = std::env::var_os("XDG_RUNTIME_DIR")
-        .map(Into::into)
-        .or_else(|| Some(std::env::home_dir()?.join(".ssh")))?;
-    let folder = parent.join("hpc");
+    let folder = crate::xdg::folder("XDG_RUNTIME_DIR", ".ssh")?;
     let text =
         folder.to_str().filter(|text| text.len() <= 44 && !text.contains(['%', '"', '$', '\\']))?.to_owned();
     blocking(move || create_private_folder(&folder)).await.ok().map(|()| text)

@@ -1,8 +1,6 @@
 use std::{fmt, str::FromStr};
 
-use serde::{Deserialize, Serialize};
-
-use crate::{Error, Result};
+use crate::{Error, Result, text::serde_as_text};
 
 /// The indices of a job array. Each task finds its own in `HPC_ARRAY_INDEX`.
 ///
@@ -13,8 +11,7 @@ use crate::{Error, Result};
 /// assert_eq!("1-5:2,9".parse::<Array>()?.indices(), [1, 3, 5, 9]);
 /// # Ok::<(), hpc_core::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Array {
     runs: Vec<Run>,
     max_running: Option<u32>,
@@ -135,16 +132,4 @@ fn parse(text: &str) -> Option<Array> {
     Some(Array { runs: runs.collect::<Option<_>>()?, max_running })
 }
 
-impl TryFrom<String> for Array {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        text.parse()
-    }
-}
-
-impl From<Array> for String {
-    fn from(array: Array) -> Self {
-        array.to_string()
-    }
-}
+serde_as_text!(Array);

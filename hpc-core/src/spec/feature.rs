@@ -1,7 +1,5 @@
 //! Which parts of a spec need something of a backend.
 
-use strum::EnumIter;
-
 use super::{JobSpec, Launcher};
 use crate::Action;
 
@@ -9,7 +7,7 @@ use crate::Action;
 ///
 /// Most stand for the [`JobSpec`] field of the same name. The job's name, directory and streams are no features:
 /// every backend handles those, and the [job script](crate::backend::script) does the rest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumIter)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::VariantArray)]
 #[non_exhaustive]
 pub enum Feature {
     /// `queue`.

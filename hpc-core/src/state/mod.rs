@@ -18,9 +18,8 @@ pub(crate) mod store;
 mod sweep;
 pub(crate) mod watcher;
 
-use std::{env, path::PathBuf};
+use std::path::PathBuf;
 
 pub(crate) fn default_folder() -> Option<PathBuf> {
-    let stated = env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    Some(stated.or_else(|| Some(env::home_dir()?.join(".local/state")))?.join("hpc"))
+    crate::xdg::folder("XDG_STATE_HOME", ".local/state")
 }

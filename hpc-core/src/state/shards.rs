@@ -46,7 +46,7 @@ impl Topic {
     }
 
     pub(super) fn of_id(id: &JobId) -> Self {
-        Self::new(&id.whole().to_string(), &(id.number() / NEIGHBOURS).to_string())
+        Self::new(&id.whole().portable(), &(id.number() / NEIGHBOURS).to_string())
     }
 }
 

@@ -24,7 +24,7 @@ impl Executor for WithReceipts {
             return Exit { code: Some(1), ..Exit::default() };
         }
 
-        let end_path = format!("{}{}", paths.prefix, launch.id);
+        let end_path = format!("{}{}", paths.prefix, launch.id.portable());
         let start_path = format!("{end_path}{START_SUFFIX}");
         let (start, attempt) = (Instant::now(), launch.attempt);
         let started = clock::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();

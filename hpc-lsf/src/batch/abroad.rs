@@ -2,7 +2,7 @@
 
 use hpc_core::{Condition, GpuMode, GpuRequest, HostMemory, JobId, JobSpec, Native};
 
-use crate::gpu;
+use crate::{gpu, ids};
 
 /// `None` where no field comes close.
 pub(super) fn set(spec: &mut JobSpec, option: &Native) -> Option<()> {
@@ -43,7 +43,7 @@ fn condition(term: &str) -> Option<(JobId, Condition)> {
         ("ended", Condition::Ended),
         ("started", Condition::Started),
     ];
-    Some((job.parse().ok()?, conditions.into_iter().find(|(name, _)| *name == kind)?.1))
+    Some((ids::read(job)?, conditions.into_iter().find(|(name, _)| *name == kind)?.1))
 }
 
 fn with_requirement(spec: JobSpec, section: &str) -> Option<JobSpec> {

@@ -98,11 +98,11 @@ impl Slurm {
                 Action::Release => scontrol("release"),
                 Action::Requeue => scontrol("requeue"),
             };
-            let mut output = self.runner.run(&command).await?;
+            let mut output = self.commands.runner.run(&command).await?;
             if in_one_request && output.stderr.contains("--ctld") {
                 self.is_old.store(true, Ordering::Relaxed);
                 command = scancel(&[]);
-                output = self.runner.run(&command).await?;
+                output = self.commands.runner.run(&command).await?;
             }
             if !read(&output, cluster, complaints)? && !output.is_success() {
                 return Err(failed(&command, &output));

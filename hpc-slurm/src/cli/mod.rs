@@ -11,15 +11,15 @@ mod steps;
 mod token;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     sync::{Arc, OnceLock, atomic::AtomicBool},
     time::Duration,
 };
 
 use hpc_core::{
     Accepted, Error, ErrorKind, JobId, Node, Preview, Queue, Result, Scheduler, Submission,
-    backend::{Capabilities, Control, JobQuery, Listing, async_trait},
-    runner::{Command, CommandRunner, EnvFilter, LocalRunner, Output},
+    backend::{Capabilities, Commands, Control, JobQuery, Listing, async_trait},
+    runner::{Command, CommandRunner, EnvFilter, Output},
 };
 
 use self::{sbatch::Request, script_file::Route};
@@ -50,11 +50,7 @@ const FILTER: EnvFilter = EnvFilter {
 /// ```
 #[derive(Clone, Debug)]
 pub struct Slurm {
-    runner: Arc<dyn CommandRunner>,
-    folder: Option<String>,
-    paths: HashMap<String, String>,
-    env: Vec<(String, String)>,
-    deadline: Duration,
+    commands: Commands,
     /// Set once a command has refused an option that came with 24.05.
     is_old: Arc<AtomicBool>,
     learnt: Arc<Learnt>,
@@ -87,42 +83,37 @@ impl Default for Slurm {
 impl Slurm {
     /// The commands on `PATH`.
     pub fn new() -> Self {
-        Self {
-            runner: Arc::new(LocalRunner),
-            folder: None,
-            paths: HashMap::new(),
-            env: Vec::new(),
-            deadline: Duration::from_secs(120),
-            is_old: Arc::default(),
-            learnt: Arc::default(),
-        }
+        Self { commands: Commands::new(FILTER), is_old: Arc::default(), learnt: Arc::default() }
     }
 
     /// Runs the commands through this, such as [`Ssh`](hpc_core::runner::Ssh).
-    pub fn runner(self, runner: impl CommandRunner) -> Self {
-        Self { runner: Arc::new(runner), learnt: Arc::default(), ..self }
+    pub fn runner(mut self, runner: impl CommandRunner) -> Self {
+        self.commands.runner = Arc::new(runner);
+        Self { learnt: Arc::default(), ..self }
     }
 
     /// Takes the commands from this folder.
-    pub fn commands_in(self, folder: impl Into<String>) -> Self {
-        Self { folder: Some(folder.into()), learnt: Arc::default(), ..self }
+    pub fn commands_in(mut self, folder: impl Into<String>) -> Self {
+        self.commands.folder = Some(folder.into());
+        Self { learnt: Arc::default(), ..self }
     }
 
     /// Runs another program in place of one command, such as a site's wrapper for `sbatch`.
     pub fn command(mut self, name: &str, path: impl Into<String>) -> Self {
-        self.paths.insert(name.to_owned(), path.into());
+        self.commands.replacements.insert(name.to_owned(), path.into());
         self
     }
 
     /// Uses the cluster of this `slurm.conf`, as `SLURM_CONF` does.
     pub fn config_file(mut self, path: impl Into<String>) -> Self {
-        self.env.push(("SLURM_CONF".into(), path.into()));
+        self.commands.env.push(("SLURM_CONF".into(), path.into()));
         Self { learnt: Arc::default(), ..self }
     }
 
     /// Sets how long a command may take. 2 minutes by default.
-    pub fn deadline(self, deadline: Duration) -> Self {
-        Self { deadline, ..self }
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.commands.deadline = deadline;
+        self
     }
 
     fn prepare<S: Into<String>>(
@@ -131,14 +122,11 @@ impl Slurm {
         cluster: Option<&str>,
         args: impl IntoIterator<Item = S>,
     ) -> Command {
-        let in_folder =
-            || self.folder.as_ref().map_or_else(|| name.to_owned(), |folder| format!("{folder}/{name}"));
         let args = cluster
             .map(|cluster| format!("--clusters={cluster}"))
             .into_iter()
             .chain(args.into_iter().map(Into::into));
-        let mut command = Command::new(self.paths.get(name).cloned().unwrap_or_else(in_folder), args);
-        (command.filter, command.deadline, command.env) = (FILTER, self.deadline, self.env.clone());
+        let mut command = self.commands.prepare(name, args);
         // sbatch would pass these on to the job.
         if name != "sbatch" {
             command
@@ -150,7 +138,7 @@ impl Slurm {
 
     /// Runs a command that changes nothing, and fails unless it succeeds.
     async fn read(&self, command: Command) -> Result<Output> {
-        match self.runner.run(&command).await {
+        match self.commands.runner.run(&command).await {
             Ok(output) if output.is_success() => Ok(output),
             Ok(output) => Err(failed(&command, &output)),
             Err(error) => Err(error),
@@ -160,7 +148,7 @@ impl Slurm {
 
     /// While `SLURM_JWT` is set, the commands act as the token's owner.
     fn token_owner(&self) -> Option<String> {
-        Claims::of(&std::env::var("SLURM_JWT").ok().filter(|_| self.runner.is_local())?).user()
+        Claims::of(&std::env::var("SLURM_JWT").ok().filter(|_| self.commands.runner.is_local())?).user()
     }
 }
 
@@ -240,9 +228,8 @@ impl Scheduler for Slurm {
             Err(error) => return Err(error),
         };
         let mut capabilities = capabilities_in(&config);
-        capabilities.remote = (!self.runner.is_local()).then(|| self.runner.clone());
-        capabilities.address.route = self.runner.destination().map(Into::into);
-        capabilities.runner = Some(self.runner.clone());
+        self.commands.describe_in(&mut capabilities);
+        capabilities.address.route = self.commands.runner.destination().map(Into::into);
         capabilities.user = self.token_owner();
         let logs = self.learnt.config.get_or_init(|| config_in(&config)).logs;
         (capabilities.appends_to_logs, capabilities.opens_logs) = (logs.appends, true);
@@ -261,7 +248,7 @@ impl Scheduler for Slurm {
     async fn submit(&self, submission: &Submission) -> Result<Accepted> {
         let Request { command, route, awaited } = self.sbatch(submission).await?;
         self.give_own_records(&awaited, &command).await?;
-        let output = self.runner.run(&self.keep_token_from_job(command).await?).await?;
+        let output = self.commands.runner.run(&self.keep_token_from_job(command).await?).await?;
         let mut accepted = sbatch::read_reply(&output, submission.native())?;
         accepted.leaves_receipts = route != Route::FileAlone;
         Ok(accepted)

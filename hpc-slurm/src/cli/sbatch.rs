@@ -145,7 +145,7 @@ impl Slurm {
         let awaited = ids::tasks_to_succeed(job.dependency.as_deref().unwrap_or_default());
         let mut options = options(job);
         let mut route = Route::Wrapped;
-        if self.runner.is_local() && !dialect.redirects {
+        if self.commands.runner.is_local() && !dialect.redirects {
             // Only the job script keeps a job out of /tmp, and tells where its output begins in a shared log.
             let has_workdir = submission.workdir_presence() == Presence::Present;
             let can_go_alone = config.has_accounting && has_workdir && !shares_a_log;
@@ -175,12 +175,12 @@ impl Slurm {
             command.args.extend(["--ignore-pbs".into(), path.display().to_string()]);
             command.args.extend(submission.spec().args.iter().cloned());
         }
-        let is_in_a_job = self.runner.is_local() && std::env::var_os("SLURM_JOB_ID").is_some();
+        let is_in_a_job = self.commands.runner.is_local() && std::env::var_os("SLURM_JOB_ID").is_some();
         command.filter = EnvFilter {
             remove: &["SBATCH_*", "SLURM_EXIT_*", "SLURM_DEBUG*", "HPC_HOOK_*"],
             keep: if is_in_a_job { &KEPT[..4] } else { &KEPT },
         };
-        if !self.runner.is_local() {
+        if !self.commands.runner.is_local() {
             command.directory = Some(submission.submit_dir().to_owned());
         }
         command.env.extend(variables);

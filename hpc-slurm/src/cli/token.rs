@@ -49,11 +49,11 @@ impl Slurm {
     }
 
     async fn has_token(&self) -> Result<bool> {
-        if self.runner.is_local() {
+        if self.commands.runner.is_local() {
             return Ok(std::env::var_os("SLURM_JWT").is_some());
         }
         let ask = || async {
-            match self.runner.run(&Command::new("sh", ["-c", r#"[ -n "$SLURM_JWT" ]"#])).await {
+            match self.commands.runner.run(&Command::new("sh", ["-c", r#"[ -n "$SLURM_JWT" ]"#])).await {
                 Ok(output) => Ok(output.is_success()),
                 Err(error) => Err(error.with_may_have_applied(false)),
             }

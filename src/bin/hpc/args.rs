@@ -65,45 +65,44 @@ pub(crate) enum Command {
     Submit(SubmitArgs),
     /// Show jobs; with no id, yours in the queue and those that ended lately
     Status {
-        #[arg(value_name = "ID", value_parser = parsed::<JobId>)]
-        ids: Vec<JobId>,
+        #[arg(value_name = "ID")]
+        ids: Vec<String>,
     },
     /// Wait for jobs to end, and exit with the code of the first that did not complete
     Wait {
-        #[arg(value_name = "ID", value_parser = parsed::<JobId>)]
-        ids: Vec<JobId>,
+        #[arg(value_name = "ID")]
+        ids: Vec<String>,
     },
     /// Cancel jobs
     Cancel {
-        #[arg(value_name = "ID", value_parser = parsed::<JobId>)]
-        ids: Vec<JobId>,
+        #[arg(value_name = "ID")]
+        ids: Vec<String>,
     },
     /// Keep jobs from starting
     Hold {
-        #[arg(value_name = "ID", required = true, value_parser = parsed::<JobId>)]
-        ids: Vec<JobId>,
+        #[arg(value_name = "ID", required = true)]
+        ids: Vec<String>,
     },
     /// Let held jobs start
     Release {
-        #[arg(value_name = "ID", required = true, value_parser = parsed::<JobId>)]
-        ids: Vec<JobId>,
+        #[arg(value_name = "ID", required = true)]
+        ids: Vec<String>,
     },
     /// Stop jobs and queue them again
     Requeue {
-        #[arg(value_name = "ID", required = true, value_parser = parsed::<JobId>)]
-        ids: Vec<JobId>,
+        #[arg(value_name = "ID", required = true)]
+        ids: Vec<String>,
     },
     /// Send running jobs a signal, such as USR1
     Signal {
         #[arg(value_parser = parsed::<Signal>)]
         signal: Signal,
-        #[arg(value_name = "ID", required = true, value_parser = parsed::<JobId>)]
-        ids: Vec<JobId>,
+        #[arg(value_name = "ID", required = true)]
+        ids: Vec<String>,
     },
     /// Print what a job has written
     Logs {
-        #[arg(value_parser = parsed::<JobId>)]
-        id: JobId,
+        id: String,
         /// Go on until the job ends
         #[arg(long, short)]
         follow: bool,
@@ -113,8 +112,8 @@ pub(crate) enum Command {
     },
     /// Say why jobs wait, or why they failed
     Why {
-        #[arg(value_name = "ID", required = true, value_parser = parsed::<JobId>)]
-        ids: Vec<JobId>,
+        #[arg(value_name = "ID", required = true)]
+        ids: Vec<String>,
     },
     /// Show the cluster's GPUs; in the bars, # is in use, x out of service and . free
     Gpus,
@@ -278,8 +277,8 @@ pub(crate) struct JobArgs {
     #[arg(long, value_name = "INDICES", value_parser = parsed::<Array>)]
     array: Option<Array>,
     /// Start only once this job has completed
-    #[arg(long, value_name = "ID", value_parser = parsed::<JobId>)]
-    after: Vec<JobId>,
+    #[arg(long, value_name = "ID")]
+    after: Vec<String>,
     /// How many GPUs on each node; the other GPU flags imply 1
     #[arg(long, value_name = "N", help_heading = "Its GPUs", value_parser = |text: &str| text.parse::<u32>().map_err(|_| "give a number, and name a card with --card"))]
     gpus: Option<u32>,
@@ -345,8 +344,17 @@ impl JobArgs {
         Ok(reading.spec)
     }
 
+    /// The jobs of `--after`, whose ids only the cluster can read.
+    pub(crate) async fn awaited(&self, cluster: &Connection) -> hpc_sdk::Result<Vec<JobId>> {
+        let mut ids = Vec::new();
+        for text in &self.after {
+            ids.push(cluster.parse_id(text).await?);
+        }
+        Ok(ids)
+    }
+
     /// Sets the fields for which there is a flag.
-    pub(crate) fn apply(&self, mut spec: JobSpec) -> JobSpec {
+    pub(crate) fn apply(&self, awaited: &[JobId], mut spec: JobSpec) -> JobSpec {
         fn set<T: Clone>(field: &mut Option<T>, flag: &Option<T>) {
             *field = flag.clone().or(field.take());
         }
@@ -370,7 +378,7 @@ impl JobArgs {
         set(&mut spec.launcher, &launcher);
         spec.gpus = self.gpu_request(spec.gpus.take());
         spec = self.env.iter().fold(spec, |spec, (name, value)| spec.env(name, value));
-        self.after.iter().fold(self.module.iter().fold(spec, JobSpec::module), JobSpec::after)
+        awaited.iter().fold(self.module.iter().fold(spec, JobSpec::module), JobSpec::after)
     }
 
     fn gpu_request(&self, base: Option<GpuRequest>) -> Option<GpuRequest> {

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use hpc_sdk::{
-    Action, Connect, Connection, Error, ErrorKind, Family, Profile, Result,
+    Action, Connect, Connection, Error, ErrorKind, Family, JobId, Profile, Result,
     batch::{self, Source},
 };
 
@@ -38,28 +38,37 @@ fn report(error: &Error) -> u8 {
 
 async fn dispatch(global: &Global, command: Command) -> Result<u8> {
     let out = Output { json: global.json };
+    let control = async |action, ids: Vec<String>| {
+        let (cluster, ids) = global.connect_for(&ids).await?;
+        jobs::control(&cluster, action, &ids, out).await
+    };
     match command {
         Command::Run(args) => run::run(&global.connect().await?, args, out).await,
         Command::Submit(args) => submit::submit(&global.connect().await?, args, out).await,
         Command::Status { ids } => {
-            jobs::status(&global.connect().await?, &ids, global.label.as_deref(), out).await
+            let (cluster, ids) = global.connect_for(&ids).await?;
+            jobs::status(&cluster, &ids, global.label.as_deref(), out).await
         }
         Command::Wait { ids } => {
-            jobs::wait(&global.connect().await?, &ids, global.label.as_deref(), out).await
+            let (cluster, ids) = global.connect_for(&ids).await?;
+            jobs::wait(&cluster, &ids, global.label.as_deref(), out).await
         }
         Command::Cancel { ids } => {
-            jobs::cancel(&global.connect().await?, &ids, global.label.as_deref(), out).await
+            let (cluster, ids) = global.connect_for(&ids).await?;
+            jobs::cancel(&cluster, &ids, global.label.as_deref(), out).await
         }
-        Command::Hold { ids } => jobs::control(&global.connect().await?, Action::Hold, &ids, out).await,
-        Command::Release { ids } => jobs::control(&global.connect().await?, Action::Release, &ids, out).await,
-        Command::Requeue { ids } => jobs::control(&global.connect().await?, Action::Requeue, &ids, out).await,
-        Command::Signal { signal, ids } => {
-            jobs::control(&global.connect().await?, Action::Signal(signal), &ids, out).await
-        }
+        Command::Hold { ids } => control(Action::Hold, ids).await,
+        Command::Release { ids } => control(Action::Release, ids).await,
+        Command::Requeue { ids } => control(Action::Requeue, ids).await,
+        Command::Signal { signal, ids } => control(Action::Signal(signal), ids).await,
         Command::Logs { id, follow, stderr } => {
-            jobs::logs(&global.connect().await?, id, follow, stderr, out).await
+            let cluster = global.connect().await?;
+            jobs::logs(&cluster, cluster.parse_id(&id).await?, follow, stderr, out).await
         }
-        Command::Why { ids } => site::why(&global.connect().await?, &ids, out).await,
+        Command::Why { ids } => {
+            let (cluster, ids) = global.connect_for(&ids).await?;
+            site::why(&cluster, &ids, out).await
+        }
         Command::Gpus => site::gpus(&global.connect().await?, out).await,
         Command::Devices { visible, sysfs_root } => site::devices(visible, sysfs_root, out).await,
         Command::Doctor(args) => site::doctor(&global.connect().await?, args, out).await,
@@ -89,6 +98,15 @@ impl Global {
             Some(path) => Profile::load(path).await,
             None => Connect::users_profile().await,
         }
+    }
+
+    /// Connects, and reads ids as that cluster writes them.
+    async fn connect_for(&self, texts: &[String]) -> Result<(Connection, Vec<JobId>)> {
+        let (cluster, mut ids) = (self.connect().await?, Vec::new());
+        for text in texts {
+            ids.push(cluster.parse_id(text).await?);
+        }
+        Ok((cluster, ids))
     }
 
     async fn connect(&self) -> Result<Connection> {

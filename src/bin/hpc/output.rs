@@ -7,6 +7,8 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
+pub(crate) use anstyle::AnsiColor as Colour;
+use anstyle::Style;
 use hpc_sdk::{Error, ErrorKind, JobRecord, JobState, Result, hostlist, units::format_duration};
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr;
@@ -45,24 +47,17 @@ pub(crate) fn progress(text: fmt::Arguments<'_>) {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Colour {
-    Red = 31,
-    Green = 32,
-    Yellow = 33,
-}
-
-pub(crate) struct Cell(String, Option<Colour>);
+pub(crate) struct Cell(String, Style);
 
 impl Cell {
     pub(crate) fn coloured(self, colour: Colour) -> Self {
-        Self(self.0, Some(colour))
+        Self(self.0, colour.on_default())
     }
 }
 
 /// Other people's text must not break a row or command the terminal.
 pub(crate) fn cell(text: impl ToString) -> Cell {
-    Cell(text.to_string().replace(char::is_control, " "), None)
+    Cell(text.to_string().replace(char::is_control, " "), Style::new())
 }
 
 pub(crate) fn optional(value: Option<impl ToString>) -> Cell {
@@ -76,21 +71,16 @@ pub(crate) fn table<const N: usize>(
     let rows: Vec<[Cell; N]> = [headings.map(cell)].into_iter().chain(rows).collect();
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].0.width()).max().unwrap_or(0));
-    let has_colour =
-        io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let mut text = String::new();
     for row in &rows {
-        for (Cell(content, colour), width) in row.iter().zip(widths) {
-            match colour.filter(|_| has_colour) {
-                Some(colour) => text += &format!("\x1b[{}m{content}\x1b[0m", colour as u8),
-                None => text += content,
-            }
+        for (Cell(content, style), width) in row.iter().zip(widths) {
+            text += &format!("{style}{content}{style:#}");
             text.extend(std::iter::repeat_n(' ', width - content.width() + 2));
         }
         text.truncate(text.trim_end_matches(' ').len());
         text.push('\n');
     }
-    print(&text)
+    write(&mut anstream::stdout(), text.as_bytes()).map(drop)
 }
 
 pub(crate) fn lines(objects: impl IntoIterator<Item = Value>) -> Result<()> {

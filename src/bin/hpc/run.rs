@@ -29,10 +29,14 @@ const OWN_STREAMS: [&str; 7] = [
 ];
 
 pub(crate) async fn run(cluster: &Connection, args: RunArgs, out: Output) -> Result<u8> {
-    let mut spec = args.job.apply(match &args.script {
-        Some(path) => args.job.read_script(cluster, path).await?.args(&args.program),
-        None => args::program(&args.program),
-    });
+    let awaited = args.job.awaited(cluster).await?;
+    let mut spec = args.job.apply(
+        &awaited,
+        match &args.script {
+            Some(path) => args.job.read_script(cluster, path).await?.args(&args.program),
+            None => args::program(&args.program),
+        },
+    );
     if let Some(word) = args
         .program
         .first()

@@ -141,7 +141,7 @@ pub(crate) async fn doctor(cluster: &Connection, args: DoctorArgs, out: Output) 
         None if args.program.is_empty() => bare.clone(),
         None => args::program(&args.program),
     };
-    let spec = args.job.apply(spec);
+    let spec = args.job.apply(&args.job.awaited(cluster).await?, spec);
     let mut findings = cluster.doctor((spec != bare).then_some(&spec)).await;
     if args.probe {
         let spec = if spec == bare { spec.gpus(hpc_sdk::GpuRequest::new(1)) } else { spec };

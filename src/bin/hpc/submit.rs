@@ -64,7 +64,8 @@ pub(crate) async fn submit(cluster: &Connection, args: SubmitArgs, out: Output) 
         .iter()
         .map(|(_, line)| keyed(JobSpec::shell(*line), keys.as_mut().map(|keys| keys.key_for(line))));
     let specs = single.map(|spec| keyed(spec, args.key.clone())).into_iter().chain(listed);
-    let specs = specs.map(|spec| args.job.apply(if args.hold { spec.hold(true) } else { spec }));
+    let awaited = args.job.awaited(cluster).await?;
+    let specs = specs.map(|spec| args.job.apply(&awaited, if args.hold { spec.hold(true) } else { spec }));
 
     if args.forget {
         let count = cluster.forget_keys_of(specs).await?;

@@ -16,8 +16,8 @@ use tracing::{Instrument, Span, debug_span};
 
 pub(super) use self::site::Site;
 use crate::{
-    Accepted, Action, Capabilities, Control, Error, ErrorKind, Feature, JobQuery, Listing, Node, Preview,
-    Profile, Queue, Result, Scheduler, Submission, origin::ClusterIdentity, state::store::Store,
+    Accepted, Action, Capabilities, Control, Error, ErrorKind, Feature, JobId, JobQuery, Listing, Node,
+    Preview, Profile, Queue, Result, Scheduler, Submission, origin::ClusterIdentity, state::store::Store,
 };
 
 pub(super) struct Cluster {
@@ -87,6 +87,20 @@ impl Cluster {
         self.site.get_or_try_init(|| Box::pin(Site::learn(self))).await
     }
 
+    /// Has ids shown as this cluster writes them, once that is known.
+    pub(super) fn spell<'a>(&self, ids: impl IntoIterator<Item = &'a mut JobId>) {
+        if let Some(site) = self.site.get() {
+            for id in ids {
+                site.spell(id);
+            }
+        }
+    }
+
+    fn spelt(&self, mut listing: Listing) -> Listing {
+        self.spell(listing.records.iter_mut().map(|record| &mut record.id));
+        listing
+    }
+
     async fn own_store(&self) -> Result<&identity::OwnStore> {
         self.store.get_or_try_init(|| Box::pin(identity::find_store(self))).await
     }
@@ -127,7 +141,9 @@ impl Cluster {
     pub(super) async fn submit(&self, submission: &Submission) -> Result<Accepted> {
         let span =
             debug_span!("submit", name = submission.spec().display_name(), comment = submission.comment());
-        traced(span, async { self.scheduler.submit(submission).await }).await
+        let mut accepted = traced(span, async { self.scheduler.submit(submission).await }).await?;
+        self.spell([&mut accepted.id]);
+        Ok(accepted)
     }
 
     pub(super) async fn jobs(&self, query: &JobQuery) -> Result<Listing> {
@@ -136,7 +152,7 @@ impl Cluster {
         }
         let span =
             debug_span!("jobs", ids = query.ids.as_ref().map(|ids| ids.len()), state_only = query.state_only);
-        traced(span, async { self.scheduler.jobs(query).await }).await
+        traced(span, async { self.scheduler.jobs(query).await }).await.map(|listing| self.spelt(listing))
     }
 
     /// `None` where the cluster keeps no history.
@@ -147,7 +163,7 @@ impl Cluster {
         let span = debug_span!("history", ids = query.ids.as_ref().map(|ids| ids.len()));
         match traced(span, async { self.scheduler.history(query).await }).await {
             Err(error) if error.kind() == ErrorKind::Unsupported => Ok(None),
-            listing => listing.map(Some),
+            listing => listing.map(|listing| Some(self.spelt(listing))),
         }
     }
 

@@ -12,8 +12,9 @@ use tokio::time::Instant;
 
 use super::{Cluster, retry::briefly};
 use crate::{
-    Capabilities, Error, JobSpec, Presence, Result, Rules, StateKeeping,
+    Capabilities, Error, JobId, JobSpec, Presence, Result, Rules, StateKeeping,
     files::Files,
+    id::Place,
     lock,
     origin::ClusterIdentity,
     state::{self, receipt::Receipts},
@@ -31,6 +32,8 @@ pub(in crate::client) struct Site {
     pub(super) state_folder: Option<PathBuf>,
     pub(super) remote_user: Option<String>,
     remote_home: Option<PathBuf>,
+    /// Set where the cluster has its own spelling of ids.
+    place: Option<Arc<Place>>,
     last_folder_seen: Mutex<Option<(PathBuf, Instant)>>,
 }
 
@@ -74,6 +77,7 @@ impl Site {
             receipts: receipts.map(|folder| Receipts { files: files.clone(), folder }),
             remote_user: remote_user.map(|name| name.display().to_string()),
             last_folder_seen: Mutex::default(),
+            place: capabilities.id_spelling.clone().map(Place::spelt),
             capabilities,
             files,
             state_folder,
@@ -83,6 +87,13 @@ impl Site {
 
     pub(in crate::client) fn rules(&self) -> &Rules {
         &self.capabilities.rules
+    }
+
+    /// Has an id shown as this cluster writes it.
+    pub(in crate::client) fn spell(&self, id: &mut JobId) {
+        if let Some(place) = &self.place {
+            id.spell_as_in(place);
+        }
     }
 
     pub(in crate::client) fn remote_home(&self) -> Option<&Path> {

@@ -91,7 +91,8 @@ impl Tracker {
         (result, changed)
     }
 
-    fn add(&self, new: Vec<NewTask>) -> Vec<Arc<Task>> {
+    fn add(&self, mut new: Vec<NewTask>) -> Vec<Arc<Task>> {
+        self.cluster.spell(new.iter_mut().map(|task| &mut task.id));
         let (mut table, now) = (lock(&self.table), Instant::now());
         new.into_iter().map(|new| table.add(new, now)).collect()
     }

@@ -164,7 +164,9 @@ pub(in crate::client) struct Tracked {
 
 impl Tracked {
     pub(in crate::client) fn new(id: &JobId, tasks: Vec<Arc<Task>>) -> Self {
-        Self { id: id.clone().with_origin(&tasks[0].origin), tasks: tasks.into() }
+        // A task's id has the origin and the cluster's spelling.
+        let whole = tasks[0].id.whole().with_origin(&tasks[0].origin);
+        Self { id: id.index().map_or(whole.clone(), |index| whole.task(index)), tasks: tasks.into() }
     }
 
     pub(in crate::client) fn of(task: Arc<Task>) -> Self {
