@@ -97,7 +97,7 @@ serde_as_text!(Tag);
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{JobId, JobState, text::serde_as_text};
+    use crate::{JobId, JobState};
 
     #[test]
     fn a_comment_keeps_its_form_and_gives_the_tag_back() {

@@ -13,7 +13,7 @@ use hpc_core::{
 use crate::{Lsf, failure, ids, resources::Resources, settings::Settings};
 
 /// Options that would make bsub wait, print something else, or undo what the job script does.
-const NEVER: [&str; 20] = [
+pub(crate) const NEVER: [&str; 20] = [
     "-K", "-I", "-Ip", "-Is", "-IS", "-ISp", "-ISs", "-IX", "-XF", "-pack", "-json", "-yaml", "-jsdl", "-h",
     "-V", "-Zs", "-L", "-env", "-is", "-tty",
 ];

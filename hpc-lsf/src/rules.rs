@@ -5,7 +5,7 @@ use hpc_core::{
     backend::{Feature, OptionRole, Reason, Rules},
 };
 
-use crate::Lsf;
+use crate::{Lsf, batch};
 
 /// The name under which the catalogue has LSF's names for cards.
 pub(crate) const CARD_ALIASES: &str = "lsf";
@@ -64,6 +64,7 @@ impl Lsf {
         rules.alternatives = &[(Qos, "leave it out, or name a service class with the native option -sla")];
         rules.default_log = "lsf-{id}.out";
         rules.role_of = role_of;
+        rules.apply_arguments = Some(|spec, arguments| batch::apply_arguments(spec, arguments));
         rules.reasons = REASONS;
         let gpus = &mut rules.gpus;
         gpus.modes = &[GpuMode::Dedicated, GpuMode::ExclusiveProcess, GpuMode::Shared, GpuMode::Mps];

@@ -1,77 +1,62 @@
-//! A submission in Slurm's terms. The commands and slurmrestd each only write this down.
+//! A submission as options of sbatch. The commands pass those on, and slurmrestd is given a key for each.
 
 use std::time::UNIX_EPOCH;
 
 use hpc_core::{
-    Condition, Error, GpuScope, HostMemory, JobSpec, Native, Result, Submission, Warning,
-    backend::{GpuOption, GpuUnit, LogPath},
+    Condition, Error, GpuScope, HostMemory, JobSpec, Memory, Native, Result, Submission,
+    backend::{Feature, GpuOption, GpuUnit, LogPath},
     units::whole_minutes,
 };
 
 use crate::{
     ids,
     options::{self, Takes},
+    rules::names_gpus,
+    values,
 };
 
-/// Both renderers take this apart without `..`, so a new field does not compile until both handle it.
+/// A job's options, under their full long names where we know them.
 #[derive(Clone)]
-pub(crate) struct Lowered {
-    pub(crate) name: String,
-    pub(crate) comment: Option<String>,
-    pub(crate) partition: Option<String>,
-    pub(crate) account: Option<String>,
-    pub(crate) qos: Option<String>,
-    pub(crate) reservation: Option<String>,
-    pub(crate) nodes: Option<u32>,
-    pub(crate) tasks: Option<u32>,
-    pub(crate) tasks_per_node: Option<u32>,
-    pub(crate) cpus_per_task: Option<u32>,
-    pub(crate) memory: Option<(MemoryScope, u64)>,
-    /// Generic resources for each node, such as `gpu:a100:2`.
-    pub(crate) gres: Vec<String>,
-    /// GPUs that `--gres` does not ask for, such as `a100:2`.
-    pub(crate) gpus: Option<(GpuScope, String)>,
-    pub(crate) minutes: Option<u64>,
-    pub(crate) begin: Option<u64>,
-    pub(crate) workdir: String,
-    pub(crate) stdin: Option<String>,
-    pub(crate) stdout: Option<String>,
-    pub(crate) stderr: Option<String>,
-    pub(crate) constraint: Option<String>,
-    pub(crate) exclude: Option<String>,
-    pub(crate) exclusive: bool,
-    pub(crate) array: Option<String>,
-    pub(crate) dependency: Option<String>,
-    pub(crate) hold: bool,
-    pub(crate) requeue: Option<bool>,
-    pub(crate) warning: Option<Warning>,
-    /// Under their full long names, where we know them.
-    pub(crate) native: Vec<Native>,
+pub(crate) struct SbatchOptions {
+    /// Those that stand for fields.
+    typed: Vec<Native>,
+    native: Vec<Native>,
 }
 
-/// What a number of MiB is counted for.
-#[derive(Clone, Copy)]
-pub(crate) enum MemoryScope {
-    Node,
-    Cpu,
-    Gpu,
-}
+impl SbatchOptions {
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = &Native> {
+        self.typed.iter().chain(&self.native)
+    }
 
-impl Lowered {
-    /// The value of a native option, or an empty one if it has none.
+    /// The value of an option, or an empty one if it has none.
+    pub(crate) fn get(&self, name: &str) -> Option<&str> {
+        value_in(self.iter(), name)
+    }
+
+    /// As [`get`](Self::get), for an option that the caller wrote.
     pub(crate) fn native_value(&self, name: &str) -> Option<&str> {
-        let option = self.native.iter().rfind(|option| option.name == name)?;
-        Some(option.value.as_deref().unwrap_or_default())
+        value_in(self.native.iter(), name)
     }
 
-    /// The pattern for `--output` or `--error`, whether a field or a native option gives it.
-    pub(crate) fn log(&self, name: &str) -> Option<&str> {
-        let typed = if name == "--output" { &self.stdout } else { &self.stderr };
-        typed.as_deref().or(self.native_value(name))
+    /// Changes or removes the value of an option that stands for a field.
+    pub(crate) fn replace(&mut self, name: &str, value: Option<String>) {
+        match (self.typed.iter().position(|option| option.name == name), value) {
+            (Some(place), Some(value)) => self.typed[place].value = Some(value),
+            (Some(place), None) => _ = self.typed.remove(place),
+            (None, _) => {}
+        }
+    }
+
+    pub(crate) fn push(&mut self, option: Native) {
+        self.native.push(option);
     }
 }
 
-pub(crate) fn lower(submission: &Submission) -> Result<Lowered> {
+fn value_in<'a>(mut options: impl DoubleEndedIterator<Item = &'a Native>, name: &str) -> Option<&'a str> {
+    Some(options.rfind(|option| option.name == name)?.value.as_deref().unwrap_or_default())
+}
+
+pub(crate) fn lower(submission: &Submission) -> Result<SbatchOptions> {
     let (spec, streams) = (submission.spec(), submission.streams());
     let mut native = submission
         .native()
@@ -102,68 +87,99 @@ pub(crate) fn lower(submission: &Submission) -> Result<Lowered> {
             .map(|path| pattern(field, path, spec.array.is_some()))
             .transpose()
     };
-    let needs_tasks = matches!(gpus, Some((GpuScope::Task, _)))
+    let needs_tasks = matches!(gpus, Some(("--gpus-per-task", _)))
         && native.iter().all(|option| !option.name.starts_with("--ntasks"));
-    Ok(Lowered {
-        name: spec.display_name().to_owned(),
-        comment: submission.comment().map(Into::into),
-        partition: spec.queue.clone(),
-        account: spec.account.clone(),
-        qos: spec.qos.clone(),
-        reservation: spec.reservation.clone(),
-        nodes: spec.nodes,
-        tasks: spec.tasks.or(needs_tasks.then(|| spec.layout().tasks)),
-        tasks_per_node: spec.tasks_per_node,
-        cpus_per_task: spec.cpus_per_task,
-        memory: spec.memory.map(|memory| match memory {
-            HostMemory::PerNode(size) => (MemoryScope::Node, size.as_mib()),
-            HostMemory::PerTask(size) => {
-                (MemoryScope::Cpu, size.as_mib().div_ceil(spec.layout().cpus_per_task.into()))
-            }
-            HostMemory::PerCpu(size) => (MemoryScope::Cpu, size.as_mib()),
-            HostMemory::PerGpu(size) => (MemoryScope::Gpu, size.as_mib()),
-        }),
-        gres,
-        gpus,
-        minutes: spec.time_limit.map(whole_minutes),
-        begin: spec
-            .start_time
-            .and_then(|time| time.duration_since(UNIX_EPOCH).ok())
-            .map(|time| time.as_secs() + u64::from(time.subsec_nanos() > 0))
-            .filter(|time| *time > 1_000_000_000),
-        workdir: submission.workdir().to_owned(),
-        stdin: path("stdin", "--input", streams.stdin.as_ref())?,
-        stdout: path("stdout", "--output", Some(&streams.stdout))?,
-        stderr: path(
-            "stderr",
-            "--error",
-            streams.stderr.as_ref().or(spec.stderr.as_ref().and(Some(&streams.stdout))),
-        )?,
-        constraint: constraint(features.collect()),
-        exclude,
-        exclusive: spec.exclusive,
-        array: spec.array.as_ref().map(ToString::to_string),
-        dependency,
-        hold: spec.hold,
-        requeue: spec.requeue,
-        warning: spec.warning,
-        native,
-    })
+    let number = |number: Option<u32>| number.map(|number| number.to_string());
+    let optional = |option: Option<(&'static str, String)>| {
+        option.map_or(("", None), |(name, value)| (name, Some(value)))
+    };
+    let kills = dependency.is_some() && native.iter().all(|option| option.name != "--kill-on-invalid-dep");
+    let stderr = streams.stderr.as_ref().or(spec.stderr.as_ref().and(Some(&streams.stdout)));
+    let with_values = [
+        ("--job-name", Some(spec.display_name().to_owned())),
+        ("--partition", spec.queue.clone()),
+        ("--account", spec.account.clone()),
+        ("--qos", spec.qos.clone()),
+        ("--reservation", spec.reservation.clone()),
+        ("--nodes", number(spec.nodes)),
+        ("--ntasks", number(spec.tasks.or(needs_tasks.then(|| spec.layout().tasks)))),
+        ("--ntasks-per-node", number(spec.tasks_per_node)),
+        ("--cpus-per-task", number(spec.cpus_per_task)),
+        optional(memory(spec)),
+        ("--gres", list(gres, ",")),
+        optional(gpus),
+        ("--constraint", constraint(features.collect())),
+        ("--exclude", exclude),
+        (
+            "--time",
+            spec.time_limit
+                .map(whole_minutes)
+                .map(|minutes| format!("{:02}:{:02}:00", minutes / 60, minutes % 60)),
+        ),
+        ("--begin", begin(spec)),
+        (
+            "--signal",
+            spec.warning.map(|warning| {
+                format!("B:{}@{}", values::signal_word(warning.signal), warning.before.as_secs())
+            }),
+        ),
+        ("--array", spec.array.as_ref().map(ToString::to_string)),
+        ("--dependency", dependency),
+        ("--kill-on-invalid-dep", kills.then(|| "yes".into())),
+        ("--chdir", Some(submission.workdir().to_owned())),
+        ("--input", path("stdin", "--input", streams.stdin.as_ref())?),
+        ("--output", path("stdout", "--output", Some(&streams.stdout))?),
+        ("--error", path("stderr", "--error", stderr)?),
+        ("--comment", submission.comment().map(Into::into)),
+    ];
+    let flags = [
+        ("--exclusive", spec.exclusive),
+        ("--hold", spec.hold),
+        ("--requeue", spec.requeue == Some(true)),
+        ("--no-requeue", spec.requeue == Some(false)),
+    ];
+    let with_values =
+        with_values.into_iter().filter_map(|(name, value)| Some(Native::slurm(name).value(value?)));
+    let flags = flags.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| Native::slurm(name));
+    Ok(SbatchOptions { typed: with_values.chain(flags).collect(), native })
 }
 
-fn gpus(submission: &Submission) -> (Vec<String>, Option<(GpuScope, String)>) {
+fn memory(spec: &JobSpec) -> Option<(&'static str, String)> {
+    let (name, mib) = match spec.memory? {
+        HostMemory::PerNode(size) => ("--mem", size.as_mib()),
+        HostMemory::PerTask(size) => {
+            ("--mem-per-cpu", size.as_mib().div_ceil(spec.layout().cpus_per_task.into()))
+        }
+        HostMemory::PerCpu(size) => ("--mem-per-cpu", size.as_mib()),
+        HostMemory::PerGpu(size) => ("--mem-per-gpu", size.as_mib()),
+    };
+    // sbatch has no unit above T.
+    let size = Memory::mib(mib).to_string();
+    Some((name, if size.ends_with('P') { format!("{mib}M") } else { size }))
+}
+
+fn begin(spec: &JobSpec) -> Option<String> {
+    let time = spec.start_time?.duration_since(UNIX_EPOCH).ok()?;
+    let seconds = time.as_secs() + u64::from(time.subsec_nanos() > 0);
+    (seconds > 1_000_000_000).then(|| format!("uts{seconds}"))
+}
+
+/// The entries of `--gres`, and any other option that asks for the GPUs.
+fn gpus(submission: &Submission) -> (Vec<String>, Option<(&'static str, String)>) {
     let Some(plan) = submission.gpus() else { return (Vec::new(), None) };
     let amount = plan.card.iter().fold(plan.count.to_string(), |count, card| format!("{card}:{count}"));
     match (plan.unit, plan.scope, plan.option) {
         (GpuUnit::Shard, ..) => (vec![format!("shard:{amount}")], None),
         (GpuUnit::MpsShare, ..) => (vec![format!("mps:{amount}")], None),
         (_, GpuScope::Node, Some(GpuOption::Gpus)) if submission.spec().layout().nodes == Some(1) => {
-            (Vec::new(), Some((GpuScope::Job, amount)))
+            (Vec::new(), Some(("--gpus", amount)))
         }
         (_, GpuScope::Node, option) if option != Some(GpuOption::Gpus) => {
             (vec![format!("gpu:{amount}")], None)
         }
-        (_, scope, _) => (Vec::new(), Some((scope, amount))),
+        (_, GpuScope::Node, _) => (Vec::new(), Some(("--gpus-per-node", amount))),
+        (_, GpuScope::Task, _) => (Vec::new(), Some(("--gpus-per-task", amount))),
+        (_, GpuScope::Job, _) => (Vec::new(), Some(("--gpus", amount))),
     }
 }
 
@@ -212,18 +228,34 @@ fn clash(option: &Native, field: &str) -> Error {
         .with_hint(format!("set `{field}` alone"))
 }
 
+/// The field that an option says the same as, or the opposite of.
+pub(crate) fn feature_of(long: &str, value: &str) -> Option<Feature> {
+    Some(match long {
+        "partition" => Feature::Queue,
+        "account" => Feature::Account,
+        "qos" => Feature::Qos,
+        "reservation" => Feature::Reservation,
+        "nodes" => Feature::Nodes,
+        "ntasks" => Feature::Tasks,
+        "ntasks-per-node" => Feature::TasksPerNode,
+        "cpus-per-task" | "cpus-per-gpu" => Feature::CpusPerTask,
+        "mem" | "mem-per-cpu" | "mem-per-gpu" => Feature::Memory,
+        "gpus" | "gpus-per-node" | "gpus-per-task" | "gpus-per-socket" => Feature::Gpus,
+        "gres" | "tres-per-task" if names_gpus(value) => Feature::Gpus,
+        "time" => Feature::TimeLimit,
+        "begin" => Feature::StartTime,
+        "exclusive" | "oversubscribe" => Feature::Exclusive,
+        "requeue" | "no-requeue" => Feature::Requeue,
+        "signal" => Feature::Warning,
+        _ => return None,
+    })
+}
+
 /// Gives an option its full name, and refuses it where it would undo a field. One from a script gives way instead.
 pub(crate) fn checked(option: &Native, spec: &JobSpec) -> Result<Option<Native>> {
     let Some(known) = options::find(&option.name)? else { return Ok(Some(option.clone())) };
     let refuse =
         |cause: &str, hint: &str| Err(Error::invalid("native", format!("{option} {cause}")).with_hint(hint));
-    let names_gpus = || {
-        option
-            .value
-            .iter()
-            .flat_map(|list| list.split([',', ':', '/', '=']))
-            .any(|word| matches!(word, "gpu" | "shard" | "mps"))
-    };
     let (field, is_set) = match known.long {
         "help" | "usage" | "version" | "parsable" | "quiet" | "test-only" | "wait" | "wrap"
         | "export-file" | "uid" | "gid" => {
@@ -236,23 +268,10 @@ pub(crate) fn checked(option: &Native, spec: &JobSpec) -> Result<Option<Native>>
         "input" => ("stdin", spec.stdin.is_some()),
         "output" => ("stdout", spec.stdout.is_some()),
         "error" => ("stderr", spec.stderr.is_some()),
-        "partition" => ("queue", spec.queue.is_some()),
-        "account" => ("account", spec.account.is_some()),
-        "qos" => ("qos", spec.qos.is_some()),
-        "reservation" => ("reservation", spec.reservation.is_some()),
-        "nodes" => ("nodes", spec.nodes.is_some()),
-        "ntasks" => ("tasks", spec.tasks.is_some()),
-        "ntasks-per-node" => ("tasks_per_node", spec.tasks_per_node.is_some()),
-        "cpus-per-task" | "cpus-per-gpu" => ("cpus_per_task", spec.cpus_per_task.is_some()),
-        "mem" | "mem-per-cpu" | "mem-per-gpu" => ("memory", spec.memory.is_some()),
-        "gpus" | "gpus-per-node" | "gpus-per-task" | "gpus-per-socket" => ("gpus", spec.gpus.is_some()),
-        "gres" | "tres-per-task" => ("gpus", spec.gpus.is_some() && names_gpus()),
-        "time" => ("time_limit", spec.time_limit.is_some()),
-        "begin" => ("start_time", spec.start_time.is_some()),
-        "exclusive" | "oversubscribe" => ("exclusive", spec.exclusive),
-        "requeue" | "no-requeue" => ("requeue", spec.requeue.is_some()),
-        "signal" => ("warning", spec.warning.is_some()),
-        _ => ("", false),
+        long => match feature_of(long, option.value.as_deref().unwrap_or_default()) {
+            Some(feature) => (feature.field().unwrap_or_default(), feature.is_set_in(spec)),
+            None => ("", false),
+        },
     };
     match (known.takes, &option.value) {
         _ if is_set && option.line.is_some() => Ok(None),

@@ -5,7 +5,7 @@ use hpc_core::{
     backend::{Feature, OptionRole, Reason, Rules},
 };
 
-use crate::{Slurm, options};
+use crate::{Slurm, batch, options};
 
 const REASONS: &[(Reason, &[&str])] = &[
     (Reason::DependencyFailed, &["DependencyNeverSatisfied"]),
@@ -71,6 +71,7 @@ impl Slurm {
         let mut rules = Rules::new(Family::Slurm, features);
         rules.default_log = "slurm-{id}.out";
         rules.role_of = role_of;
+        rules.apply_arguments = Some(|spec, arguments| batch::apply_arguments(spec, arguments));
         rules.reasons = REASONS;
         rules.lists_refusals = true;
         let gpus = &mut rules.gpus;

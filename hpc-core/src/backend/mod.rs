@@ -10,7 +10,7 @@ pub mod shell;
 pub use async_trait::async_trait;
 pub use commands::Commands;
 pub use id_spelling::IdSpelling;
-pub use rules::{GpuRules, OptionRole, Reason, Rules, StateKeeping};
+pub use rules::{ApplyArguments, GpuRules, OptionRole, Reason, Rules, StateKeeping};
 pub use scheduler::{Accepted, Capabilities, Checks, ClusterAddress, Control, JobQuery, Listing, Scheduler};
 
 pub use crate::{

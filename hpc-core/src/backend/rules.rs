@@ -3,7 +3,9 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use super::Feature;
-use crate::{Error, ErrorKind, Family, GpuMode, JobRecord, JobSpec, JobState, Native, Result};
+use crate::{
+    Error, ErrorKind, Family, GpuMode, JobRecord, JobSpec, JobState, Native, Result, batch::Reading,
+};
 
 /// What differs between kinds of scheduler. The client goes by these, and by no scheduler's name.
 ///
@@ -35,6 +37,8 @@ pub struct Rules {
     pub state: StateKeeping,
     /// What a native option does, as far as the client has to know.
     pub role_of: fn(&Native) -> OptionRole,
+    /// Applies arguments of its submit command to a spec, for [`Client::apply_arguments`](crate::Client::apply_arguments).
+    pub apply_arguments: Option<ApplyArguments>,
     /// Whether it is a cluster, to which the `options` of a site's profile apply.
     pub takes_site_options: bool,
     /// How GPUs can be asked for.
@@ -47,6 +51,9 @@ pub struct Rules {
     /// Whether options of every family are taken, as a fake does that stands for no scheduler in particular.
     pub(crate) takes_any_family: bool,
 }
+
+/// Applies arguments of a submit command to a spec.
+pub type ApplyArguments = fn(JobSpec, &[String]) -> Result<Reading>;
 
 /// When a client keeps keys and receipts on disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -183,6 +190,7 @@ impl Rules {
             default_log: "job-{id}.out",
             state: StateKeeping::Always,
             role_of: |_| OptionRole::Other,
+            apply_arguments: None,
             takes_site_options: true,
             gpus: GpuRules::default(),
             reasons: &[],

@@ -44,7 +44,7 @@ pub struct Syntax {
 pub struct Word {
     /// The word.
     pub text: String,
-    /// Its line, from 1. It is 0 for a variable.
+    /// Its line, from 1. It is 0 for a variable or an argument.
     pub line: u32,
 }
 
@@ -57,6 +57,35 @@ impl Word {
     /// The words of a directive's line, after its marker.
     pub fn split(rest: &str, line: u32) -> Result<Vec<Self>> {
         Ok(split(rest, line)?.into_iter().map(|text| Self { text, line }).collect())
+    }
+
+    /// The words of an argument list.
+    ///
+    /// # Errors
+    ///
+    /// If there are over 5,000, or if a long option has been left in one word with what follows it.
+    pub fn of_arguments<S: Into<String>>(arguments: impl IntoIterator<Item = S>) -> Result<Vec<Self>> {
+        let words: Vec<Self> =
+            arguments.into_iter().take(MAX_WORDS + 1).map(|text| Self::new(text, 0)).collect();
+        if words.len() > MAX_WORDS {
+            let error = Error::new(ErrorKind::Invalid, format!("there are over {MAX_WORDS} arguments"));
+            return Err(error.with_hint("leave out those that are repeated"));
+        }
+        let is_two_in_one = |word: &&Self| {
+            let name = word.text.split('=').next().unwrap_or_default();
+            name.starts_with("--") && name.contains(char::is_whitespace)
+        };
+        match words.iter().find(is_two_in_one) {
+            Some(word) => Err(word
+                .error("this is several arguments in one")
+                .with_hint("give each by itself, as a shell would")),
+            None => Ok(words),
+        }
+    }
+
+    /// What an option that starts in this word has as its [`line`](crate::Native::line). An argument has none.
+    pub fn source_line(&self) -> Option<u32> {
+        (self.line > 0 || !self.text.starts_with('-')).then_some(self.line)
     }
 
     /// Where it stands, such as `line 3` or `SBATCH_GRES`.

@@ -97,7 +97,7 @@ impl Source {
     }
 }
 
-/// What a script asks for.
+/// What a script, or a list of arguments, asks for.
 ///
 /// A directive with no typed field is a [`Native`](crate::Native) with its line. Setting the typed field that
 /// it stands for replaces it.
@@ -108,6 +108,12 @@ pub struct Reading {
     pub spec: JobSpec,
     /// Lines that look like directives and have no effect, and choices that were made.
     pub remarks: Vec<String>,
+}
+
+impl From<JobSpec> for Reading {
+    fn from(spec: JobSpec) -> Self {
+        Self { spec, remarks: Vec::new() }
+    }
 }
 
 impl Reading {
@@ -122,7 +128,7 @@ impl Reading {
             };
             spec.script_file = Some(Box::new(file));
         }
-        Self { spec, remarks: Vec::new() }
+        spec.into()
     }
 
     /// Lets the job inherit a variable that the scheduler's command is not shown, because it was read as an option.

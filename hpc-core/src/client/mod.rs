@@ -40,6 +40,7 @@ pub use self::{
 use crate::{
     Action, Capabilities, Error, ErrorKind, Inventory, JobId, JobRecord, JobSpec, Node, Preview, Profile,
     Queue, Result, Scheduler, Tag,
+    batch::Reading,
     diagnosis::{self, Finding},
 };
 
@@ -414,6 +415,37 @@ impl Client {
     /// What the cluster is and what it can do. It is asked once.
     pub async fn capabilities(&self) -> Result<&Capabilities> {
         Ok(&self.0.cluster.site().await?.capabilities)
+    }
+
+    /// Applies arguments of this cluster's submit command to a spec, as an engine takes them from its user's settings.
+    ///
+    /// They are read as a script's directives are, and override the spec's fields. `hpc_slurm::batch::apply_arguments`
+    /// and `hpc_lsf::batch::apply_arguments` have the details and examples, and need no client.
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid`](ErrorKind::Invalid) for a mistake in an argument, and [`Unsupported`](ErrorKind::Unsupported) if
+    /// there are any and the backend has no submit command.
+    pub async fn apply_arguments<S: Into<String>>(
+        &self,
+        spec: JobSpec,
+        arguments: impl IntoIterator<Item = S>,
+    ) -> Result<Reading> {
+        let arguments: Vec<String> = arguments.into_iter().map(Into::into).collect();
+        if arguments.is_empty() {
+            return Ok(spec.into());
+        }
+        let rules = &self.capabilities().await?.rules;
+        let Some(apply) = rules.apply_arguments else {
+            let error = Error::unsupported(
+                "native",
+                format!("{} has no submit command whose arguments it reads", rules.family),
+            );
+            return Err(
+                error.with_hint("set the fields themselves; in a test, use `FakeCluster::standing_for`")
+            );
+        };
+        apply(spec, &arguments)
     }
 
     /// Reads an id that a person gave: in the portable form, such as `41_3`, or as this cluster's scheduler writes it.

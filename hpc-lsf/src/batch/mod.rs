@@ -13,8 +13,10 @@
 //! ```
 
 mod abroad;
+mod arguments;
 mod read;
 
+pub use arguments::apply_arguments;
 pub use hpc_core::batch::*;
 use hpc_core::{Array, Card, Error, Family, GpuFacts, JobSpec, NodeGpus, Profile, Result, backend::Syntax};
 pub use read::read;

@@ -22,8 +22,24 @@ const REPEATED: [&str; 2] = ["-R", "-f"];
 /// For LSF itself, a directive becomes a typed field only where that means exactly the same at every site.
 pub fn read(source: &Source) -> Result<Reading> {
     let mut reading = Reading::new(source);
-    let mut options = options(SYNTAX.words(&source.text, &mut reading.remarks)?)?;
+    let options = options(SYNTAX.words(&source.text, &mut reading.remarks)?)?;
     let is_at_home = source.target.is_none_or(|family| family == Family::Lsf);
+    set_fields(&mut reading, options, is_at_home)?;
+    let spec = &mut reading.spec;
+    spec.name = source
+        .name
+        .clone()
+        .or(spec.name.take())
+        .or(source.file_name.clone().filter(|name| !name.contains(['[', ']', '%'])));
+    Ok(reading)
+}
+
+/// Puts each option in a field or, where none says the same, among the native ones.
+pub(super) fn set_fields(
+    reading: &mut Reading,
+    mut options: Vec<(Native, Word)>,
+    is_at_home: bool,
+) -> Result<()> {
     // File names and resources depend on the array and the tasks.
     options.sort_by_key(|(option, _)| !matches!(option.name.as_str(), "-J" | "-n"));
     for (option, word) in options {
@@ -37,22 +53,16 @@ pub fn read(source: &Source) -> Result<Reading> {
         let is_a_size = option.name == "-M" || option.value.iter().any(|value| value.contains("mem="));
         if is_a_size && !is_typed && !is_at_home {
             reading.remarks.push(format!(
-                "line {}: only the LSF site knows the unit of a bare size, so write it like 4000MB",
-                word.line
+                "{}: only the LSF site knows the unit of a bare size, so write it like 4000MB",
+                word.place()
             ));
         }
         reading.spec.native.extend((!is_typed).then_some(option));
     }
-    let spec = &mut reading.spec;
-    spec.name = source
-        .name
-        .clone()
-        .or(spec.name.take())
-        .or(source.file_name.clone().filter(|name| !name.contains(['[', ']', '%'])));
-    Ok(reading)
+    Ok(())
 }
 
-fn options(words: Vec<Word>) -> Result<Vec<(Native, Word)>> {
+pub(super) fn options(words: Vec<Word>) -> Result<Vec<(Native, Word)>> {
     let (mut words, mut options) = (words.into_iter(), Vec::<(Native, Word)>::new());
     let known = || FLAGS.split_whitespace().chain(WITH_VALUE.split_whitespace());
     while let Some(word) = words.next() {
@@ -65,9 +75,12 @@ fn options(words: Vec<Word>) -> Result<Vec<(Native, Word)>> {
                     .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()) || rest.contains('['))
         };
         let Some(name) = known().find(|name| *name == text).or_else(|| known().find(is_glued)) else {
-            let unknown = word
-                .error(format!("{text:?} is not an option of bsub"))
-                .with_hint("quote a value that has spaces, and start a comment with #");
+            let unknown =
+                word.error(format!("{text:?} is not an option of bsub")).with_hint(if word.line == 0 {
+                    "give options alone, each apart from its value, with no program"
+                } else {
+                    "quote a value that has spaces, and start a comment with #"
+                });
             return Err(word
                 .misspelling(text, known().filter(|_| text.starts_with('-') && text.len() > 2))
                 .unwrap_or(unknown));
@@ -89,7 +102,7 @@ fn options(words: Vec<Word>) -> Result<Vec<(Native, Word)>> {
         };
         for value in values {
             let mut option = Native::lsf(name);
-            (option.value, option.line) = (value, Some(word.line));
+            (option.value, option.line) = (value, word.source_line());
             options.push((option, word.clone()));
         }
     }
@@ -97,7 +110,7 @@ fn options(words: Vec<Word>) -> Result<Vec<(Native, Word)>> {
 }
 
 /// Each section of a plain requirement stands alone, so that a typed field can replace one and keep the rest.
-fn sections(requirement: &str) -> Vec<String> {
+pub(super) fn sections(requirement: &str) -> Vec<String> {
     let sections: Vec<&str> = requirement.trim().split_inclusive(']').map(str::trim).collect();
     let is_plain = |section: &&str| {
         section.ends_with(']')

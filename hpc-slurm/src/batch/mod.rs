@@ -14,17 +14,19 @@
 //! # Ok::<(), hpc_slurm::Error>(())
 //! ```
 
+mod arguments;
 mod fields;
 mod other_headers;
 mod read;
 mod variables;
 
+pub use arguments::apply_arguments;
 pub use hpc_core::batch::*;
-use hpc_core::{Card, Family, GpuMode, JobSpec, Profile, Result, backend::Syntax};
+use hpc_core::{Card, Family, GpuMode, JobSpec, Native, Profile, Result, backend::Syntax};
 pub(crate) use read::options_in;
 pub use read::read;
 
-use crate::{Slurm, cli::sbatch, lower};
+use crate::{Slurm, lower};
 
 /// How sbatch reads a script: `#SBATCH` lines count until the first command.
 pub const SYNTAX: Syntax = {
@@ -53,17 +55,16 @@ pub fn write(spec: &JobSpec, profile: &Profile) -> Result<Written> {
         let path = |path: Option<_>, original: &Option<std::path::PathBuf>| {
             Some(Syntax::path(path?, original.as_ref()?, |text| text.replace('%', "%%"), number, "%a"))
         };
-        job.stdin = path(streams.stdin.as_ref(), &spec.stdin);
-        job.stdout = path(Some(&streams.stdout), &spec.stdout);
-        job.stderr = path(streams.stderr.as_ref(), &spec.stderr);
-        job.workdir = spec.workdir.as_ref().map(|path| path.display().to_string()).unwrap_or_default();
-        let is_wanted = |(name, _): &(String, _)| {
-            (name != "--chdir" || spec.workdir.is_some()) && (name != "--job-name" || spec.name.is_some())
+        job.replace("--input", path(streams.stdin.as_ref(), &spec.stdin));
+        job.replace("--output", path(Some(&streams.stdout), &spec.stdout));
+        job.replace("--error", path(streams.stderr.as_ref(), &spec.stderr));
+        job.replace("--chdir", spec.workdir.as_ref().map(|path| path.display().to_string()));
+        job.replace("--job-name", submission.spec().name.clone());
+        let line = |option: &Native| match &option.value {
+            Some(value) => Ok(format!("{}={}", option.name, SYNTAX.quote(value)?)),
+            None => Ok(option.name.clone()),
         };
-        let line = |(name, value): (String, Option<String>)| {
-            value.map_or(Ok(name.clone()), |value| Ok(format!("{name}={}", SYNTAX.quote(&value)?)))
-        };
-        sbatch::options(job).into_iter().filter(is_wanted).map(line).collect()
+        job.iter().map(line).collect()
     })?;
     written.remarks.extend(remarks);
     Ok(written)

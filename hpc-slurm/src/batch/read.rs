@@ -26,7 +26,7 @@ impl Directive {
 
     pub(super) fn native(&self, value: Option<&str>) -> Native {
         let mut option = Native::slurm(&format!("--{}", self.long));
-        (option.value, option.line) = (value.map(Into::into), Some(self.word.line));
+        (option.value, option.line) = (value.map(Into::into), self.word.source_line());
         option
     }
 
@@ -50,7 +50,26 @@ pub fn read(source: &Source) -> Result<Reading> {
     if is_at_home {
         variables::add(source, &mut all, &mut reading);
     }
-    let mut directives = in_effect(all);
+    let directives = in_effect(all);
+    reading.spec.name = source.name.clone().or(name_in(&directives)).or(source.file_name.clone());
+    let mut reading = set_fields(reading, directives, is_at_home)?;
+    if let Some(workdir) = reading.spec.workdir.clone() {
+        reading.spec.script_file.get_or_insert_default().workdir = Some(workdir);
+    }
+    Ok(reading)
+}
+
+pub(super) fn name_in(directives: &[Directive]) -> Option<String> {
+    let directive = directives.iter().find(|directive| directive.long == "job-name")?;
+    directive.value.clone().filter(|name| !name.is_empty())
+}
+
+/// Puts each directive but the name in a field or, where none says the same, among the native options.
+pub(super) fn set_fields(
+    mut reading: Reading,
+    mut directives: Vec<Directive>,
+    is_at_home: bool,
+) -> Result<Reading> {
     correct_slips(&mut directives, &mut reading.remarks);
     // File names and memory depend on the name, the array and the GPUs.
     directives.sort_by_key(|directive| {
@@ -63,25 +82,17 @@ pub fn read(source: &Source) -> Result<Reading> {
         directive.long.starts_with("gpus")
             || directive.long == "gres" && directive.value.iter().any(|list| list.contains("gpu"))
     };
+    let earlier_options = reading.spec.native.len();
     let mut fields = Fields {
         spec: reading.spec,
         is_at_home,
         has_one_gpu_option: directives.iter().filter(names_gpus).count() == 1,
     };
-    let name = directives
-        .iter()
-        .find(|directive| directive.long == "job-name")
-        .and_then(|directive| directive.value.clone())
-        .filter(|name| !name.is_empty());
-    fields.spec.name = source.name.clone().or(name).or(source.file_name.clone());
     for directive in &directives {
         fields.add(directive).map_err(|error| directive.error(&error))?;
     }
     reading.spec = fields.spec;
-    if let Some(workdir) = reading.spec.workdir.clone() {
-        reading.spec.script_file.get_or_insert_default().workdir = Some(workdir);
-    }
-    for option in &reading.spec.native {
+    for option in &reading.spec.native[earlier_options..] {
         lower::checked(option, &reading.spec)?.ok_or_else(|| {
             Error::invalid("native", format!("{option} clashes with another directive"))
                 .with_hint("keep one of them")
@@ -102,7 +113,7 @@ pub(crate) fn options_in(text: &str) -> Option<Vec<(String, Option<String>)>> {
 }
 
 /// Drops the options that a later one replaces, and joins those that add up.
-fn in_effect(all: Vec<Directive>) -> Vec<Directive> {
+pub(super) fn in_effect(all: Vec<Directive>) -> Vec<Directive> {
     let mut directives = Vec::<Directive>::new();
     for mut directive in all {
         let is_same = |earlier: &Directive| {
@@ -147,7 +158,7 @@ fn correct_slips(directives: &mut Vec<Directive>, remarks: &mut Vec<String>) {
 }
 
 /// The options in order.
-fn directives(words: Vec<Word>) -> Result<Vec<Directive>> {
+pub(super) fn directives(words: Vec<Word>) -> Result<Vec<Directive>> {
     let (mut words, mut directives) = (words.into_iter(), Vec::<Directive>::new());
     while let Some(word) = words.next() {
         let mut add = |long: &str, takes, value: Option<&str>| {
@@ -195,7 +206,11 @@ fn directives(words: Vec<Word>) -> Result<Vec<Directive>> {
             let hint = if matches!(&*word.text, "hetjob" | "packjob") {
                 "submit a heterogeneous job with sbatch itself"
             } else {
-                "quote a value that has spaces, and start a comment with #"
+                if word.line == 0 {
+                    "give options alone, with no script or program"
+                } else {
+                    "quote a value that has spaces, and start a comment with #"
+                }
             };
             return Err(word.error(format!("{:?} is not an option", word.text)).with_hint(hint));
         }

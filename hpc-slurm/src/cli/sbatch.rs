@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use hpc_core::{
-    Accepted, Error, ErrorKind, GpuScope, JobId, Native, Result, Submission,
+    Accepted, Error, ErrorKind, JobId, Native, Result, Submission,
     backend::{
         Presence,
         script::{self, LogMode},
@@ -13,12 +13,7 @@ use super::{
     Slurm, config_in,
     script_file::{self, Route},
 };
-use crate::{
-    export::Export,
-    failure, ids, job_script,
-    lower::{Lowered, MemoryScope},
-    values,
-};
+use crate::{export::Export, failure, ids, job_script};
 
 /// The first four are defaults for every job. The rest are settings for `srun` that people export, and that
 /// inside a job would be that job's.
@@ -46,104 +41,13 @@ pub(super) struct Request {
     pub(super) awaited: BTreeSet<JobId>,
 }
 
-/// The options of sbatch, each with any value.
-pub(crate) fn options(job: Lowered) -> Vec<(String, Option<String>)> {
-    let Lowered {
-        name,
-        comment,
-        partition,
-        account,
-        qos,
-        reservation,
-        nodes,
-        tasks,
-        tasks_per_node,
-        cpus_per_task,
-        memory,
-        gres,
-        gpus,
-        minutes,
-        begin,
-        workdir,
-        stdin,
-        stdout,
-        stderr,
-        constraint,
-        exclude,
-        exclusive,
-        array,
-        dependency,
-        hold,
-        requeue,
-        warning,
-        native,
-    } = job;
-    let number = |number: Option<u32>| number.map(|number| number.to_string());
-    let memory = memory.map_or(("", None), |(scope, mib)| {
-        let option = match scope {
-            MemoryScope::Node => "--mem",
-            MemoryScope::Cpu => "--mem-per-cpu",
-            MemoryScope::Gpu => "--mem-per-gpu",
-        };
-        (option, Some(hpc_core::Memory::mib(mib).to_string().replace('P', "000T")))
-    });
-    let gpus = match gpus {
-        Some((GpuScope::Node, amount)) => ("--gpus-per-node", Some(amount)),
-        Some((GpuScope::Task, amount)) => ("--gpus-per-task", Some(amount)),
-        gpus => ("--gpus", gpus.map(|(_, amount)| amount)),
-    };
-    let kills = dependency.is_some() && native.iter().all(|option| option.name != "--kill-on-invalid-dep");
-    let with_values = [
-        ("--job-name", Some(name)),
-        ("--partition", partition),
-        ("--account", account),
-        ("--qos", qos),
-        ("--reservation", reservation),
-        ("--nodes", number(nodes)),
-        ("--ntasks", number(tasks)),
-        ("--ntasks-per-node", number(tasks_per_node)),
-        ("--cpus-per-task", number(cpus_per_task)),
-        memory,
-        ("--gres", (!gres.is_empty()).then(|| gres.join(","))),
-        gpus,
-        ("--constraint", constraint),
-        ("--exclude", exclude),
-        ("--time", minutes.map(|minutes| format!("{:02}:{:02}:00", minutes / 60, minutes % 60))),
-        ("--begin", begin.map(|epoch| format!("uts{epoch}"))),
-        (
-            "--signal",
-            warning.map(|warning| {
-                format!("B:{}@{}", values::signal_word(warning.signal), warning.before.as_secs())
-            }),
-        ),
-        ("--array", array),
-        ("--dependency", dependency),
-        ("--kill-on-invalid-dep", kills.then(|| "yes".into())),
-        ("--chdir", Some(workdir)),
-        ("--input", stdin),
-        ("--output", stdout),
-        ("--error", stderr),
-        ("--comment", comment),
-    ];
-    let flags = [
-        ("--exclusive", exclusive),
-        ("--hold", hold),
-        ("--requeue", requeue == Some(true)),
-        ("--no-requeue", requeue == Some(false)),
-    ];
-    let with_values = with_values.into_iter().filter(|(_, value)| value.is_some());
-    let flags = flags.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| (name, None));
-    let typed = with_values.chain(flags).map(|(name, value)| (name.to_owned(), value));
-    typed.chain(native.into_iter().map(|option| (option.name, option.value))).collect()
-}
-
 impl Slurm {
     pub(super) async fn sbatch(&self, submission: &Submission) -> Result<Request> {
         let config = self.learnt.config.get().copied().unwrap_or_else(|| config_in(""));
         let (job, dialect) = job_script::prepare(submission, config.logs)?;
         let shares_a_log = dialect.log_mode == LogMode::Append && !job_script::logs_name_the_job(&job);
-        let awaited = ids::tasks_to_succeed(job.dependency.as_deref().unwrap_or_default());
-        let mut options = options(job);
+        let awaited = ids::tasks_to_succeed(job.get("--dependency").unwrap_or_default());
+        let mut options = job.iter().map(|option| (option.name.clone(), option.value.clone())).collect();
         let mut route = Route::Wrapped;
         if self.commands.runner.is_local() && !dialect.redirects {
             // Only the job script keeps a job out of /tmp, and tells where its output begins in a shared log.

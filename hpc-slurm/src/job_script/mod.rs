@@ -12,7 +12,7 @@ use hpc_core::{
 
 use crate::{
     batch,
-    lower::{self, Lowered},
+    lower::{self, SbatchOptions},
 };
 
 /// How a site's Slurm treats logs.
@@ -31,7 +31,7 @@ impl LogRules {
 }
 
 /// The request for a job, and how its script must be written.
-pub(crate) fn prepare(submission: &Submission, rules: LogRules) -> Result<(Lowered, Dialect)> {
+pub(crate) fn prepare(submission: &Submission, rules: LogRules) -> Result<(SbatchOptions, Dialect)> {
     let (spec, mut job) = (submission.spec(), lower::lower(submission)?);
     // Some releases' srun does not inherit the CPUs of each task from the job.
     let cpus = spec.cpus_per_task.map(|cpus| format!("--cpus-per-task={cpus}"));
@@ -61,14 +61,16 @@ pub(crate) fn prepare(submission: &Submission, rules: LogRules) -> Result<(Lower
 
     if logs_may_lack_the_workdir(submission, &job)? {
         dialect.redirects = true;
-        (job.stdin, job.stdout, job.stderr) = (None, Some("/dev/null".into()), None);
+        job.replace("--input", None);
+        job.replace("--output", Some("/dev/null".into()));
+        job.replace("--error", None);
     }
     dialect.log_mode = match (job.native_value("--open-mode"), &spec.program) {
         (Some(mode), _) if mode.starts_with(['a', 'A']) => LogMode::Append,
         (None, _) if rules.appends => LogMode::Append,
         (Some(_), _) | (None, Program::Script(_)) => LogMode::Truncate,
         (None, _) => {
-            job.native.push(Native::slurm("--open-mode=append"));
+            job.push(Native::slurm("--open-mode=append"));
             if logs_name_the_job(&job) { LogMode::TruncateStale } else { LogMode::TruncateFirst }
         }
     };
@@ -76,9 +78,9 @@ pub(crate) fn prepare(submission: &Submission, rules: LogRules) -> Result<(Lower
 }
 
 /// Whether no other job can have written to its logs.
-pub(crate) fn logs_name_the_job(job: &Lowered) -> bool {
+pub(crate) fn logs_name_the_job(job: &SbatchOptions) -> bool {
     let names_the_job = |path: &str| ["%j", "%J", "%A"].iter().any(|pattern| path.contains(pattern));
-    [job.log("--output"), job.log("--error")].into_iter().flatten().all(names_the_job)
+    [job.get("--output"), job.get("--error")].into_iter().flatten().all(names_the_job)
 }
 
 /// The signal of a script's own `--signal=B:`.
@@ -96,14 +98,13 @@ fn burst_buffer_lines(program: &Program) -> Vec<String> {
     header.filter(|line| line.starts_with("#BB") || line.starts_with("#DW")).map(Into::into).collect()
 }
 
-fn warns_by_term(job: &Lowered) -> bool {
-    let native = job.native_value("--signal").and_then(|value| value.split('@').next()?.rsplit(':').next());
-    job.warning.map(|warning| warning.signal).or(native.and_then(|name| name.parse().ok()))
-        == Some(Signal::Term)
+fn warns_by_term(job: &SbatchOptions) -> bool {
+    let name = job.get("--signal").and_then(|value| value.split('@').next()?.rsplit(':').next());
+    name.and_then(|name| name.parse().ok()) == Some(Signal::Term)
 }
 
 /// Slurm would make a mistyped working directory for a log in it or, before 23.02, blame the log.
-fn logs_may_lack_the_workdir(submission: &Submission, job: &Lowered) -> Result<bool> {
+fn logs_may_lack_the_workdir(submission: &Submission, job: &SbatchOptions) -> Result<bool> {
     let (spec, workdir) = (submission.spec(), Path::new(submission.workdir()));
     if submission.workdir_presence() == Presence::Present {
         return Ok(false);
@@ -117,7 +118,7 @@ fn logs_may_lack_the_workdir(submission: &Submission, job: &Lowered) -> Result<b
         return Ok(is_inside(&streams.stdout) || streams.stderr.as_ref().is_some_and(is_inside));
     }
     // Only Slurm can fill in its own patterns. A job that waits for something may find the directory made by then.
-    let starts_later = job.hold || job.dependency.is_some() || spec.start_time.is_some();
+    let starts_later = spec.hold || job.get("--dependency").is_some() || spec.start_time.is_some();
     if submission.workdir_presence() == Presence::Missing && !starts_later {
         return Err(Error::new(ErrorKind::NotFound, format!("there is no directory {}", workdir.display()))
             .with_field("workdir")

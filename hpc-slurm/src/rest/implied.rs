@@ -4,23 +4,22 @@ use std::collections::BTreeSet;
 
 use hpc_core::hostlist;
 
-use crate::{cli::sbatch, lower::Lowered};
+use crate::lower::SbatchOptions;
 
 /// A job's options, as sbatch would be given them.
 pub(super) struct Options {
-    options: Vec<(String, Option<String>)>,
+    options: SbatchOptions,
     /// From 23.11, sbatch writes GPUs and CPUs for each task as trackable resources.
     pub(super) has_tres: bool,
 }
 
 impl Options {
-    pub(super) fn new(job: &Lowered, release: &str) -> Self {
-        Self { options: sbatch::options(job.clone()), has_tres: release.is_empty() || release >= "23.11" }
+    pub(super) fn new(options: SbatchOptions, release: &str) -> Self {
+        Self { options, has_tres: release.is_empty() || release >= "23.11" }
     }
 
     pub(super) fn get(&self, long: &str) -> Option<&str> {
-        let (_, value) = self.options.iter().rfind(|(name, _)| name.strip_prefix("--") == Some(long))?;
-        Some(value.as_deref().unwrap_or_default())
+        self.options.get(&format!("--{long}"))
     }
 
     /// `--tres-per-task`, with what `--cpus-per-task` and `--gpus-per-task` add to it.

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use hpc_core::{Accepted, Error, ErrorKind, GpuScope, JobId, Result, Submission, backend::script};
+use hpc_core::{Accepted, Error, ErrorKind, JobId, Result, Submission, backend::script};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -8,13 +8,12 @@ use serde_json::{Map, Value, json};
 use super::{
     Server, SlurmRest,
     implied::Options,
-    native,
+    keys,
     variables::{self, Caller},
 };
 use crate::{
     export::Export,
     job_script::{self, LogRules},
-    lower::{Lowered, MemoryScope},
     values,
     wire::{Number, Problem, Text},
 };
@@ -62,15 +61,6 @@ impl Description {
             ),
             "job" => self.set("gpus", amount),
             _ => self.set(&format!("gpus_per_{scope}"), amount),
-        }
-    }
-
-    pub(super) fn memory(&mut self, scope: MemoryScope, mib: u64) {
-        match scope {
-            MemoryScope::Node => self.set("memory_per_node", mib),
-            MemoryScope::Cpu => self.set("memory_per_cpu", mib),
-            MemoryScope::Gpu if self.is_old() => self.set("memory_per_gpu", mib),
-            MemoryScope::Gpu => self.add_tres("memory_per_tres", [format!("gpu:{mib}")]),
         }
     }
 
@@ -126,105 +116,21 @@ fn describe(
     with_values: bool,
 ) -> Result<(Value, String)> {
     let (version, release) = (server.version, values::present(&server.release));
-    let (lowered, mut dialect) = job_script::prepare(submission, LogRules::of_release(release))?;
-    let options = Options::new(&lowered, &server.release);
-    let Lowered {
-        name,
-        comment,
-        partition,
-        account,
-        qos,
-        reservation,
-        nodes,
-        tasks,
-        tasks_per_node,
-        cpus_per_task,
-        memory,
-        gres,
-        gpus,
-        minutes,
-        begin,
-        workdir,
-        stdin,
-        stdout,
-        stderr,
-        constraint,
-        exclude,
-        exclusive,
-        array,
-        dependency,
-        hold,
-        requeue,
-        warning,
-        native,
-    } = lowered;
-    let mut job = Description { version, keys: Map::new() };
-    let texts = [
-        ("name", Some(name)),
-        ("comment", comment),
-        ("partition", partition),
-        ("account", account),
-        ("qos", qos),
-        ("reservation", reservation),
-        ("current_working_directory", Some(workdir)),
-        ("standard_input", stdin.or(Some("/dev/null".into()))),
-        ("standard_output", stdout),
-        ("standard_error", stderr),
-        ("constraints", constraint),
-        ("array", array),
-        ("dependency", dependency.clone()),
-    ];
-    texts.into_iter().for_each(|(key, text)| job.set(key, text));
-    [("tasks", tasks), ("tasks_per_node", tasks_per_node), ("cpus_per_task", cpus_per_task)]
-        .into_iter()
-        .for_each(|(key, count)| job.set(key, count));
-    job.set("time_limit", minutes);
-    job.set("hold", hold.then_some(true));
-    nodes.into_iter().for_each(|nodes| job.nodes(nodes, nodes));
-    memory.into_iter().for_each(|(scope, mib)| job.memory(scope, mib));
-    match gpus {
-        Some((GpuScope::Node, amount)) => job.gpus("node", &amount),
-        Some((GpuScope::Task, amount)) => job.gpus("task", &amount),
-        Some((GpuScope::Job, amount)) => job.gpus("job", &amount),
-        None => {}
-    }
-    if job.is_old() {
-        job.set("gres", (!gres.is_empty()).then(|| gres.join(",")))
-    } else {
-        job.add_tres("tres_per_node", gres)
-    }
-    job.either(("begin_time", begin.map(|epoch| format!("uts{epoch}")).into()), ("begin_time", begin.into()));
-    job.either(
-        ("exclude_nodes", exclude.clone().into()),
-        ("excluded_nodes", exclude.map(|list| vec![list]).into()),
-    );
-    if exclusive {
-        job.either(("exclusive", "exclusive".into()), ("shared", json!(["none"])));
-    }
-    job.either(
-        (if requeue == Some(true) { "requeue" } else { "no_requeue" }, requeue.map(|_| true).into()),
-        ("requeue", requeue.into()),
-    );
-    if dependency.is_some() && native.iter().all(|option| option.name != "--kill-on-invalid-dep") {
-        job.kill_on_invalid_dependency(true);
-    }
+    let (mut lowered, mut dialect) = job_script::prepare(submission, LogRules::of_release(release))?;
+    let (spec, mut job) = (submission.spec(), Description { version, keys: Map::new() });
     // v0.0.38 cannot have the batch script warned, so there the script keeps the time itself.
-    match warning {
-        Some(_) if job.is_old() && minutes.is_none() => {
-            return Err(Error::unsupported(
-                "warning",
-                "API v0.0.38 cannot warn a job that has no time limit of its own",
-            )
-            .with_hint("set `time_limit`"));
+    if job.is_old() && spec.warning.is_some() {
+        if spec.time_limit.is_none() {
+            let cause = "API v0.0.38 cannot warn a job that has no time limit of its own";
+            return Err(Error::unsupported("warning", cause).with_hint("set `time_limit`"));
         }
-        Some(warning) if !job.is_old() => {
-            job.set("kill_warning_flags", json!(["BATCH_JOB"]));
-            job.set("kill_warning_signal", values::signal_word(warning.signal));
-            job.set("kill_warning_delay", warning.before.as_secs());
-        }
-        _ => {}
+        lowered.replace("--signal", None);
     }
-    native.iter().try_for_each(|option| native::add(&mut job, option))?;
+    job.set("standard_input", "/dev/null");
+    for option in lowered.iter() {
+        keys::add(&mut job, option)?;
+    }
+    let options = Options::new(lowered, &server.release);
     job.imply_counts(&options);
     if !job.is_old() {
         job.set(
@@ -327,5 +233,47 @@ impl SlurmRest {
         let mut accepted = Accepted::new(JobId::new(number));
         accepted.notes = submitted.job_submit_user_msg.lines().map(Into::into).collect();
         Ok(accepted)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, SystemTime};
+
+    use hpc_core::{Array, GpuRequest, JobSpec, Memory, Profile, Signal};
+
+    use super::*;
+    use crate::{Slurm, rest::VERSIONS};
+
+    #[test]
+    fn every_field_has_a_key_in_every_version() {
+        let hour = Duration::from_secs(3600);
+        let spec = JobSpec::new("work").queue("q").account("a").qos("s").reservation("r").nodes(2).tasks(4);
+        let spec =
+            spec.tasks_per_node(2).cpus_per_task(3).time_limit(hour).start_time(SystemTime::now() + hour);
+        let spec = spec.stdin("i").stdout("o").stderr("e").feature("f").exclude_node("n1").exclusive(true);
+        let spec = spec.array(Array::new(2)).after(JobId::new(1)).hold(true).warning(Signal::Usr1, hour / 2);
+        let (size, gpus) = (Memory::gib(2), GpuRequest::new(1));
+        let specs = [
+            spec.clone().memory(size).gpus(gpus.clone()).requeue(true),
+            spec.clone().memory_per_cpu(size).gpus(gpus.clone().per_task()).requeue(false),
+            spec.memory_per_gpu(size).gpus(gpus.card("a100")),
+        ];
+        for (spec, version) in specs.iter().flat_map(|spec| VERSIONS.map(move |version| (spec, version))) {
+            let submission =
+                Submission::resolve(spec.clone(), &Slurm::rules(), &Profile::default(), None).unwrap();
+            let server = Server {
+                version,
+                release: String::new(),
+                cluster: String::new(),
+                controller: None,
+                user: String::new(),
+            };
+            let (job, _) = describe(&submission, &server, &Caller::default(), false).unwrap();
+            assert_eq!(
+                (&job["time_limit"], &job["hold"], &job["array"]),
+                (&json!(60), &json!(true), &json!("0-1"))
+            );
+        }
     }
 }

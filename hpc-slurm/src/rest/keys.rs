@@ -1,4 +1,4 @@
-//! sbatch's options that have no typed field, as keys for slurmrestd.
+//! sbatch's options as keys for slurmrestd. Fields and native options both come this way.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -9,10 +9,16 @@ use hpc_core::{
 use serde_json::{Value, json};
 
 use super::submit::Description;
-use crate::{lower::MemoryScope, values};
+use crate::values;
 
 /// Options whose text is passed on: the option, and its key.
-const TEXTS: [(&str, &str); 20] = [
+const TEXTS: [(&str, &str); 26] = [
+    ("array", "array"),
+    ("chdir", "current_working_directory"),
+    ("comment", "comment"),
+    ("constraint", "constraints"),
+    ("dependency", "dependency"),
+    ("job-name", "name"),
     ("account", "account"),
     ("acctg-freq", "account_gather_frequency"),
     ("batch", "batch_features"),
@@ -115,9 +121,14 @@ fn translate(job: &mut Description, name: &str, value: &str) -> Option<()> {
                 job.set("wait_for_switch", values::duration(wait)?.as_secs());
             }
         }
-        ("mem", _) => job.memory(MemoryScope::Node, mib()?),
-        ("mem-per-cpu", _) => job.memory(MemoryScope::Cpu, mib()?),
-        ("mem-per-gpu", _) => job.memory(MemoryScope::Gpu, mib()?),
+        ("mem", _) => job.set("memory_per_node", mib()?),
+        ("mem-per-cpu", _) => job.set("memory_per_cpu", mib()?),
+        ("mem-per-gpu", _) if job.is_old() => job.set("memory_per_gpu", mib()?),
+        ("mem-per-gpu", _) => job.add_tres("memory_per_tres", [format!("gpu:{}", mib()?)]),
+        ("gres", _) if job.is_old() => job.set("gres", value),
+        ("gres", _) => job.add_tres("tres_per_node", value.split(',').map(Into::into)),
+        ("exclude", _) => job.either(("exclude_nodes", value.into()), ("excluded_nodes", json!([value]))),
+        ("hold", _) => job.set("hold", true),
         ("tmp", _) => job.set("temporary_disk_per_node", mib()?),
         ("time", _) if matches!(&*value.to_ascii_uppercase(), "0" | "-1" | "INFINITE" | "UNLIMITED") => {
             job.either(
@@ -198,7 +209,7 @@ fn translate(job: &mut Description, name: &str, value: &str) -> Option<()> {
         ("signal", _) if !value.starts_with("B:") => job.set("signal", value),
         ("begin", _) if job.is_old() => job.set("begin_time", value),
         ("begin" | "deadline", _) if !job.is_old() => {
-            job.set(if name == "begin" { "begin_time" } else { name }, from_now(value)?)
+            job.set(if name == "begin" { "begin_time" } else { name }, epoch(value)?)
         }
         ("cpus-per-gpu" | "deadline", _) if job.is_old() => job.set(&name.replace('-', "_"), value),
         _ => return None,
@@ -206,8 +217,11 @@ fn translate(job: &mut Description, name: &str, value: &str) -> Option<()> {
     Some(())
 }
 
-/// `now+1hour` as an epoch time. Other forms are in the cluster's time zone, which is not known here.
-fn from_now(text: &str) -> Option<u64> {
+/// `uts1700000000` or `now+1hour` as an epoch time. Other forms are in the cluster's time zone, which is not known here.
+fn epoch(text: &str) -> Option<u64> {
+    if let Some(seconds) = text.strip_prefix("uts") {
+        return seconds.parse().ok();
+    }
     let later = match text.to_ascii_lowercase().strip_prefix("now")? {
         "" => Duration::ZERO,
         rest => rest.strip_prefix('+').and_then(|later| {

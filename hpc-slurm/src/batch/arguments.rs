@@ -1,0 +1,111 @@
+//! Arguments of sbatch, laid over a spec.
+
+use hpc_core::{
+    Family, JobSpec, Native, Result,
+    backend::{Feature, Word},
+    batch::Reading,
+};
+
+use super::read::{Directive, directives, in_effect, name_in, set_fields};
+use crate::{lower::feature_of, options};
+
+/// Applies arguments of `sbatch` to a spec, as an engine takes them from its user's settings.
+///
+/// They are read as a script's directives are. Each overrides the field or native option that says the same, and the
+/// rest of the spec stays. `--dependency` and `--export=ALL,...` add to what the spec has, and `--gres` replaces only
+/// the resources that it names. A GPU option goes to Slurm as written.
+///
+/// ```
+/// use hpc_slurm::{batch, prelude::*};
+///
+/// let spec = JobSpec::new("train").queue("cpu").memory(Memory::gib(4)).gpus(GpuRequest::new(1));
+/// let spec = batch::apply_arguments(spec, ["-p", "gpu", "--mem-per-cpu=2G", "--mail-type=END"])?.spec;
+/// assert_eq!(spec.queue.as_deref(), Some("gpu"));
+/// assert_eq!(spec.memory, Some(HostMemory::PerCpu(Memory::gib(2))));
+/// assert_eq!((spec.gpus, spec.native), (Some(GpuRequest::new(1)), vec![Native::slurm("--mail-type=END")]));
+/// # Ok::<(), hpc_slurm::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// [`Invalid`](hpc_core::ErrorKind::Invalid), with the argument, for a misspelt option, a wrong value, a word that is
+/// no option, or an option such as `--wrap` with which sbatch would do something else.
+pub fn apply_arguments<S: Into<String>>(
+    spec: JobSpec,
+    arguments: impl IntoIterator<Item = S>,
+) -> Result<Reading> {
+    let directives = Word::of_arguments(arguments).and_then(directives).map(in_effect);
+    directives
+        .and_then(|directives| lay_over(spec, directives, true))
+        .map_err(|error| error.during("apply the arguments for sbatch"))
+}
+
+pub(super) fn lay_over(mut spec: JobSpec, directives: Vec<Directive>, is_at_home: bool) -> Result<Reading> {
+    for directive in &directives {
+        make_way(&mut spec, &directive.long, directive.value.as_deref().unwrap_or_default());
+    }
+    spec.name = name_in(&directives).or(spec.name);
+    let is_given = |long: &str| directives.iter().any(|directive| directive.long == long);
+    let counts =
+        [("ntasks-per-node", Feature::TasksPerNode), ("ntasks", Feature::Tasks), ("nodes", Feature::Nodes)];
+    let own_counts: Vec<Feature> =
+        counts.into_iter().filter(|(long, _)| !is_given(long)).map(|(_, own)| own).collect();
+    let mut reading = set_fields(spec.into(), directives, is_at_home)?;
+    // The spec's own counts give way as far as they contradict those that were given.
+    if own_counts.len() < counts.len() {
+        for feature in own_counts {
+            if !counts_agree(&reading.spec) {
+                feature.clear(&mut reading.spec);
+            }
+        }
+    }
+    Ok(reading)
+}
+
+fn counts_agree(spec: &JobSpec) -> bool {
+    let (Some(nodes), Some(tasks)) = (spec.nodes, spec.tasks) else { return true };
+    tasks >= nodes && spec.tasks_per_node.is_none_or(|each| each.saturating_mul(nodes) == tasks)
+}
+
+/// Takes out of a spec what an option overrides.
+fn make_way(spec: &mut JobSpec, long: &str, value: &str) {
+    let has_no_gres = long == "gres" && value.eq_ignore_ascii_case("none");
+    let feature = if has_no_gres { Some(Feature::Gpus) } else { feature_of(long, value) };
+    match (long, feature) {
+        (_, Some(feature)) => feature.clear(spec),
+        ("constraint", _) => spec.features.clear(),
+        ("exclude", _) => spec.excluded_nodes.clear(),
+        ("input", _) => spec.stdin = None,
+        ("output", _) => spec.stdout = None,
+        ("error", _) => spec.stderr = None,
+        _ => {}
+    }
+    let resource = |entry: &str| entry.split([':', '=']).next().map(str::to_owned);
+    let is_overridden = |earlier: &Native| {
+        let Ok(Some(known)) = options::find(&earlier.name) else {
+            return earlier.name.strip_prefix("--") == Some(long);
+        };
+        let own = earlier.value.as_deref().unwrap_or_default();
+        match known.long {
+            "dependency" => false,
+            _ if feature.is_some() && feature_of(known.long, own) == feature => true,
+            "gres" => {
+                long == "gres"
+                    && (has_no_gres || value.split(',').any(|entry| resource(entry) == resource(own)))
+            }
+            other => other == long,
+        }
+    };
+    // So that one resource can be replaced, each stands alone.
+    let mut kept = Vec::new();
+    for option in spec.native.drain(..) {
+        match &option.value {
+            Some(list) if option.name == "--gres" => {
+                kept.extend(list.split(',').map(|entry| option.clone().value(entry)))
+            }
+            _ => kept.push(option),
+        }
+    }
+    kept.retain(|option| option.family != Family::Slurm || !is_overridden(option));
+    spec.native = kept;
+}
