@@ -102,6 +102,11 @@ pub(crate) fn with_start_failure(mut record: JobRecord) -> JobRecord {
         (Failed, Some(54)) => StartFailure::Workdir,
         (Failed, Some(55)) => StartFailure::Module,
         (Failed, Some(56)) => StartFailure::Environment,
+        // Slurm writes a status of 1 for a job whose node told it nothing, which reads as HUP.
+        (NodeFailure, Some(1)) => {
+            record.signal = None;
+            return record;
+        }
         _ => return record,
     };
     (record.start_failure, record.reason) = (Some(failure), Some(failure.to_string()));
