@@ -1,5 +1,7 @@
 //! How many requests the controller gets. These counts do not depend on the machine.
 
+use std::time::Duration;
+
 use hpc_sdk::prelude::*;
 
 use crate::{Lab, release};
@@ -21,7 +23,10 @@ async fn large_workloads_take_few_requests() {
         JobSpec::new("/bin/echo").arg(format!("arg{number}")).queue("gpu").gpus(GpuRequest::new(1)).hold(true)
     };
     let has_light_requests = release().as_str() >= "24.11";
-    for client in lab.clients() {
+    // A poll that came between two counts would be counted too.
+    let mut profile = lab.profile();
+    profile.limits.poll_interval = Duration::from_secs(3600);
+    for client in lab.clients_with(profile) {
         requests(&lab);
         let sweep: Vec<Job> =
             client.submit_all((0..10_000).map(spec)).await.into_iter().map(Result::unwrap).collect();
@@ -36,10 +41,12 @@ async fn large_workloads_take_few_requests() {
         let count = requests(&lab);
         assert!(count == 1 || !has_light_requests, "{count}");
 
+        // After a second, a cancel first makes sure that a sample of the ids still means these jobs.
+        tokio::time::sleep(Duration::from_millis(1100)).await;
         assert!(
             client.cancel_all(sweep.iter().chain(distinct.iter().flatten())).await.iter().all(Result::is_ok)
         );
         let count = requests(&lab);
-        assert!(count == 1 || !has_light_requests, "{count}");
+        assert!(count <= 2 || !has_light_requests, "{count}");
     }
 }
