@@ -10,12 +10,16 @@ use std::{
 };
 
 use crate::{
-    Error, ErrorKind, Result,
+    Capabilities, Error, ErrorKind, Result,
     runner::{Command, CommandRunner},
 };
 
 #[derive(Clone, Debug)]
-pub(crate) struct Files(pub(crate) Option<Arc<dyn CommandRunner>>);
+pub(crate) struct Files {
+    runner: Option<Arc<dyn CommandRunner>>,
+    #[cfg(feature = "testing")]
+    fake_logs: Option<Arc<crate::testing::fake::MemoryLogs>>,
+}
 
 /// Runs file work off the async runtime.
 pub(crate) async fn blocking<T: Send + 'static>(
@@ -53,13 +57,21 @@ pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
 const MISSING: i32 = 44;
 
 impl Files {
+    pub(crate) fn of(cluster: &Capabilities) -> Self {
+        Self {
+            runner: cluster.remote.clone(),
+            #[cfg(feature = "testing")]
+            fake_logs: cluster.fake_logs.clone(),
+        }
+    }
+
     pub(crate) fn is_remote(&self) -> bool {
-        self.0.is_some()
+        self.runner.is_some()
     }
 
     /// Runs a line of sh on the remote host. `None` if there is none, or if the line exits with `MISSING`.
     pub(crate) async fn remote(&self, line: &str, args: &[&str], stdin: String) -> Result<Option<Vec<u8>>> {
-        let Some(runner) = &self.0 else { return Ok(None) };
+        let Some(runner) = &self.runner else { return Ok(None) };
         let mut command = Command::new("sh", ["-c", line, "sh"].iter().chain(args).copied());
         command.stdin = stdin;
         let output = runner.run(&command).await?;
@@ -83,6 +95,10 @@ impl Files {
     /// Up to `most` bytes from `offset` or, with none, from the end. `None` if there is no such file.
     /// A pipe or a device, such as `/dev/null`, reads as empty.
     pub(crate) async fn read(&self, path: &Path, offset: Option<u64>, most: u64) -> Result<Option<Chunk>> {
+        #[cfg(feature = "testing")]
+        if let Some(logs) = &self.fake_logs {
+            return Ok(Some(logs.read(path, offset, most)));
+        }
         let action = || format!("read {}", path.display());
         if self.is_remote() {
             return self.read_remote(path, offset, most).await.map_err(|error| error.during(action()));
@@ -125,6 +141,10 @@ impl Files {
     pub(crate) async fn remove(&self, paths: Vec<PathBuf>) -> Result<()> {
         if paths.is_empty() {
             return Ok(());
+        }
+        #[cfg(feature = "testing")]
+        if let Some(logs) = &self.fake_logs {
+            logs.remove(&paths);
         }
         if self.is_remote() {
             let lines = paths

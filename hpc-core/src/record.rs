@@ -89,8 +89,9 @@ impl FromStr for JobState {
 }
 
 /// Why a job failed before its program started. The record's `reason` says more.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum StartFailure {
     /// The working directory is missing, or closed to the user.

@@ -220,7 +220,11 @@ async fn an_array_is_not_listed_as_one_of_its_own_tasks() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refusal_that_accounting_lists_is_not_taken_for_the_job() {
-    let mut mock = MockScheduler::cluster();
+    let mut mock = MockScheduler::new();
+    let mut rules = hpc_core::testing::rules();
+    rules.lists_refusals = true;
+    mock.expect_capabilities()
+        .returning(move || Ok(hpc_core::backend::Capabilities::new(rules.clone(), "mock")));
     let (tags, sent) = std::sync::mpsc::channel();
     mock.expect_submit().once().returning(move |submission| {
         tags.send(submission.comment().unwrap().to_owned()).unwrap();

@@ -10,6 +10,7 @@ mod gpus;
 mod job_script;
 mod keys;
 mod like_sbatch;
+mod like_the_fake;
 mod load;
 mod programs;
 mod records;

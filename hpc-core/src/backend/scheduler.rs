@@ -134,6 +134,9 @@ pub struct Capabilities {
     pub opens_logs: bool,
     /// Tells of each change, for a scheduler in this process. Such a one is polled with no load budget.
     pub changes: Option<tokio::sync::watch::Receiver<()>>,
+    /// The logs of a fake cluster that keeps them in memory.
+    #[cfg(feature = "testing")]
+    pub(crate) fake_logs: Option<Arc<crate::testing::fake::MemoryLogs>>,
 }
 
 impl Capabilities {
@@ -159,6 +162,8 @@ impl Capabilities {
             appends_to_logs: false,
             opens_logs: false,
             changes: None,
+            #[cfg(feature = "testing")]
+            fake_logs: None,
         }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Job, Log, cluster::Site, logs::is_device};
-use crate::{Error, ErrorKind, JobRecord, JobState, Result, StartFailure};
+use crate::{Error, ErrorKind, JobRecord, JobState, Result, StartFailure, clock};
 
 const CHUNK_BYTES: u64 = 8 << 20;
 /// So much of what has been shown is read again each time, to notice a log that was written anew.
@@ -138,7 +138,7 @@ impl LogFollower {
     /// A shared file system can be slow to show a file. The error comes once the grace is over.
     fn allow_for_a_late_file(&mut self, site: &Site, record: &JobRecord) -> Result<()> {
         let Some(path) = &self.path else { return Err(self.job.has_no_log_path()) };
-        let since_end = record.ended.and_then(|time| time.elapsed().ok()).unwrap_or_default();
+        let since_end = record.ended.and_then(clock::since).unwrap_or_default();
         let waited = self.missing_since.get_or_insert_with(Instant::now).elapsed().max(since_end);
         if !site.is_in_process() && waited < self.job.client.profile().limits.grace {
             return Ok(());
@@ -288,7 +288,7 @@ impl LogFollower {
             // Start times are whole seconds, and an earlier job may have written in that same second.
             (_, Some(started)) => {
                 let has_had_time =
-                    record.state.is_final() || started.elapsed().is_ok_and(|age| age.as_secs() >= 2);
+                    record.state.is_final() || clock::since(started).is_some_and(|age| age.as_secs() >= 2);
                 modified >= started + Duration::from_secs(u64::from(!has_had_time))
             }
             (state, None) => state == JobState::Running || state == JobState::Lost,

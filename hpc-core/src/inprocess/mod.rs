@@ -18,12 +18,57 @@ use tokio::{
 pub(crate) use ledger::Ledger;
 
 use crate::{
-    Action, Control, Family, Feature, JobId, JobState, Node, Queue, Reason, Result, Rules, Signal,
+    Action, Control, Family, Feature, JobId, JobState, Memory, Node, Queue, Reason, Result, Rules, Signal,
     StartFailure, Submission, lock,
 };
 
-/// How long a job has between TERM and KILL.
-const KILL_WAIT: Duration = Duration::from_secs(10);
+/// Where schedulers differ in what they do with a job.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Policy {
+    /// As in [`Rules::reasons`]. The first words of each are shown.
+    pub(crate) reasons: &'static [(Reason, &'static [&'static str])],
+    /// The signal with which a job is asked to end.
+    pub(crate) stop_signal: Signal,
+    /// How long it then has before KILL.
+    pub(crate) kill_wait: Duration,
+    /// How long a requeued job waits before it may start again.
+    pub(crate) requeue_delay: Duration,
+    /// Whether a job runs again after preemption or a node failure, if its spec does not say.
+    pub(crate) requeues_by_default: bool,
+    /// Whether sending a job KILL cancels it instead.
+    pub(crate) cancels_on_kill: bool,
+    /// The signal that the record of a job shows, in place of a code, if its log could not be opened.
+    pub(crate) log_failure_signal: Option<i32>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            reasons: REASONS,
+            stop_signal: Signal::Term,
+            kill_wait: Duration::from_secs(10),
+            requeue_delay: Duration::ZERO,
+            requeues_by_default: true,
+            cancels_on_kill: false,
+            log_failure_signal: None,
+        }
+    }
+}
+
+impl Policy {
+    fn words_for(&self, reason: Reason) -> Option<&'static str> {
+        self.reasons.iter().find(|(other, _)| *other == reason)?.1.first().copied()
+    }
+}
+
+const REASONS: &[(Reason, &[&str])] = &[
+    (Reason::DependencyFailed, &["DependencyNeverSatisfied"]),
+    (Reason::Dependency, &["Dependency"]),
+    (Reason::StartTime, &["BeginTime"]),
+    (Reason::ArrayThrottle, &["JobArrayTaskLimit"]),
+    (Reason::Resources, &["Resources"]),
+    (Reason::Held, &["JobHeldUser"]),
+];
 
 /// What this scheduler can do, under a name.
 pub(crate) fn rules(family: Family) -> Rules {
@@ -54,14 +99,7 @@ pub(crate) fn rules(family: Family) -> Rules {
         RequeueAction,
     ];
     let mut rules = Rules::new(family, features);
-    rules.reasons = &[
-        (Reason::DependencyFailed, &["DependencyNeverSatisfied"]),
-        (Reason::Dependency, &["Dependency"]),
-        (Reason::StartTime, &["BeginTime"]),
-        (Reason::ArrayThrottle, &["JobArrayTaskLimit"]),
-        (Reason::Resources, &["Resources"]),
-        (Reason::Held, &["JobHeldUser"]),
-    ];
+    rules.reasons = REASONS;
     (rules.gpus.selects_card, rules.gpus.counts_shares) = (true, true);
     rules
 }
@@ -73,6 +111,12 @@ pub(crate) struct Launch {
     pub(crate) attempt: u32,
     /// On its first node: the place of the card among the node's, and of the device among the card's.
     pub(crate) gpus: Vec<(usize, usize)>,
+    /// When it starts, by the cluster's clock.
+    #[cfg(feature = "testing")]
+    pub(crate) started: SystemTime,
+    /// The first of those cards, for a scripted job that uses its memory.
+    #[cfg(feature = "testing")]
+    pub(crate) card: Option<crate::NodeGpus>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -91,6 +135,7 @@ pub(crate) struct Exit {
     pub(crate) verdict: Option<JobState>,
     pub(crate) reason: Option<String>,
     pub(crate) start_failure: Option<StartFailure>,
+    pub(crate) peak_memory: Option<Memory>,
 }
 
 #[async_trait]
@@ -135,7 +180,11 @@ impl Engine {
         ledger.now = self.now();
         let result = change(&mut ledger);
         let launches = ledger.start_what_fits();
+        let (delayed, delay) = (std::mem::take(&mut ledger.delayed), ledger.policy.requeue_delay);
         drop(ledger);
+        for id in delayed {
+            tokio::spawn(self.clone().end_requeue_delay(id, delay));
+        }
         launches
             .into_iter()
             .for_each(|(launch, orders)| _ = tokio::spawn(self.clone().supervise(launch, orders)));
@@ -161,9 +210,15 @@ impl Engine {
         self.change(|ledger| request.ids.iter().map(|id| ledger.control(action, id)).collect())
     }
 
+    async fn end_requeue_delay(self: Arc<Self>, id: JobId, delay: Duration) {
+        sleep(delay).await;
+        self.change(|ledger| ledger.requeue_delay_has_passed(&id));
+    }
+
     async fn supervise(self: Arc<Self>, launch: Launch, mut orders: mpsc::UnboundedReceiver<Order>) {
         let (id, limit, warning) =
             (launch.id.clone(), launch.submission.spec().time_limit, launch.submission.spec().warning);
+        let kill_wait = self.ledger().policy.kill_wait;
         let (relay, relayed) = mpsc::unbounded_channel();
         let timers = async {
             if let Some(limit) = limit {
@@ -178,7 +233,7 @@ impl Engine {
             while let Some(order) = orders.recv().await {
                 let _ = relay.send(order);
                 if matches!(order, Order::Stop(_)) {
-                    sleep(KILL_WAIT).await;
+                    sleep(kill_wait).await;
                     let _ = relay.send(Order::Stop(Signal::Kill));
                 }
             }

@@ -1,7 +1,8 @@
 //! Who holds which CPUs, memory and GPUs.
 
 use crate::{
-    AllocatedGpus, GpuPlan, GpuUnit, Node, NodeGpus, NodeState, Submission, hostlist, spec::NodeNeed,
+    AllocatedGpus, GpuFacts, GpuMode, GpuPlan, GpuUnit, Node, NodeGpus, NodeState, Submission, hostlist,
+    spec::NodeNeed,
 };
 
 /// The load of a device that one job has to itself.
@@ -161,7 +162,17 @@ fn pick(
     cards: &[NodeGpus],
     loads: &[Vec<u32>],
 ) -> Option<Vec<(usize, usize, u32)>> {
-    let named = cards.iter().enumerate().filter(|(_, gpus)| plan.card.is_none() || plan.card == gpus.card);
+    let is_selected = |gpus: &NodeGpus| {
+        if plan.memory.is_none() && plan.vendor.is_none() {
+            return true;
+        }
+        let facts = GpuFacts::of(gpus);
+        facts.memory >= plan.memory && (plan.vendor.is_none() || facts.vendor == plan.vendor)
+    };
+    let named = cards
+        .iter()
+        .enumerate()
+        .filter(|(_, gpus)| (plan.card.is_none() || plan.card == gpus.card) && is_selected(gpus));
     let loaded = named.filter_map(|(card, gpus)| {
         let of_one = |total: u32| {
             u32::try_from(
@@ -170,6 +181,13 @@ fn pick(
             .ok()
         };
         match plan.unit {
+            // Without shards, a shared GPU is taken only as far as its memory is reserved.
+            GpuUnit::Device if plan.mode == GpuMode::Shared => {
+                let part = plan.memory.zip(GpuFacts::of(gpus).memory).map_or(0, |(reserved, all)| {
+                    reserved.as_mib().saturating_mul(WHOLE.into()) / all.as_mib().max(1)
+                });
+                Some((card, u32::try_from(part).ok()?.max(1)))
+            }
             GpuUnit::Device => Some((card, WHOLE)),
             GpuUnit::Shard => Some((card, of_one(gpus.shards?.total)?)),
             GpuUnit::MpsShare => Some((card, of_one(gpus.mps?.total)?)),

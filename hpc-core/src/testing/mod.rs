@@ -7,15 +7,10 @@
 //! - [`conformance`] is the suite that every backend passes.
 
 pub mod conformance;
-mod fake;
-mod fault;
-mod node;
-mod run;
+pub(crate) mod fake;
 mod runner;
 
-pub use fake::{Call, FakeCluster};
-pub use fault::Fault;
-pub use run::Run;
+pub use fake::{Call, FakeCluster, Fault, Model, Run};
 pub use runner::ScriptedRunner;
 
 pub use crate::backend::scheduler::MockScheduler;

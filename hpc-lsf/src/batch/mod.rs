@@ -14,6 +14,8 @@
 
 mod abroad;
 mod arguments;
+#[cfg(feature = "testing")]
+mod model;
 mod read;
 
 pub use arguments::apply_arguments;

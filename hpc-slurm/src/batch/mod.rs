@@ -16,6 +16,8 @@
 
 mod arguments;
 mod fields;
+#[cfg(feature = "testing")]
+mod model;
 mod other_headers;
 mod read;
 mod variables;

@@ -45,7 +45,7 @@ impl Site {
         if let (false, Some(name)) = (capabilities.is_name_known, &profile.cluster) {
             (capabilities.cluster, capabilities.is_name_known) = (name.clone(), true);
         }
-        let files = Files(capabilities.remote.clone());
+        let files = Files::of(&capabilities);
 
         const HOMES: &str =
             r#"printf '%s\0' "$HOME" "${XDG_STATE_HOME:-$HOME/.local/state}/hpc" "$(id -un)""#;

@@ -56,6 +56,9 @@ impl Event {
 /// A stream of [`Event`]s.
 ///
 /// A slow reader holds up nobody. It skips states that have passed, and never misses an end.
+///
+/// It ends early if the client is shut down, or after [`Event::PollFailed`] if the backend keeps panicking, as a mock
+/// does on a call that it does not expect.
 pub struct Events {
     inbox: Arc<Inbox>,
     /// For one job: the serials of its tasks that have yet to end.
@@ -137,9 +140,13 @@ impl Readers {
     }
 
     pub(super) fn close(&self) {
-        let mut inboxes = lock(&self.0);
-        inboxes.is_closed = true;
-        for inbox in alive(&mut inboxes.all) {
+        lock(&self.0).is_closed = true;
+        self.end_streams();
+    }
+
+    /// Ends the streams that are open, once they have been read.
+    pub(super) fn end_streams(&self) {
+        for inbox in alive(&mut lock(&self.0).all) {
             inbox.deliver(|unread| unread.is_closed = true);
         }
     }

@@ -128,6 +128,14 @@ impl Tracker {
         }
     }
 
+    fn fail_waiters(&self, error: Error) {
+        // Whoever waits for an event would otherwise wait for ever.
+        if error.kind() == ErrorKind::Internal {
+            self.readers.end_streams();
+        }
+        self.failure.send_replace(Some(error));
+    }
+
     fn spawn_poller(self: &Arc<Self>) {
         let (tracker, mut running) = (self.clone(), Running(Some(self.clone())));
         self.background.spawn(async move {
@@ -145,7 +153,7 @@ impl Tracker {
             };
             drop(running);
             tracker.readers.tell(&Event::PollFailed(error.clone()));
-            tracker.failure.send_replace(Some(error));
+            tracker.fail_waiters(error);
         });
     }
 
@@ -253,7 +261,7 @@ impl Tracker {
                 tracing::warn!(%error, "states are kept as they were");
                 self.readers.tell(&Event::PollFailed(error.clone()));
                 if is_persistent {
-                    self.failure.send_replace(Some(error));
+                    self.fail_waiters(error);
                 }
             }
         }

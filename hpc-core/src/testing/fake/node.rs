@@ -40,8 +40,13 @@ impl Executor for WithReceipts {
         let exit = self.0.run(launch, orders).await;
         // A job that is killed outright writes nothing more.
         let end = match (exit.code, exit.signal) {
-            (Some(code), _) => format!("code={code}"),
-            (_, Some(signal)) if signal == Signal::Term.number() => "code=143\tsignal=TERM".to_owned(),
+            (Some(code), _) => match exit.start_failure {
+                Some(failure) => format!("code={code}\tfailure={}\tmessage={failure}", <&str>::from(failure)),
+                None => format!("code={code}"),
+            },
+            (_, Some(signal)) if signal != Signal::Kill.number() => {
+                format!("code={}\tsignal={signal}", 128 + signal)
+            }
             _ => return exit,
         };
         write(end_path, format!("{end}\tseconds={}\tlimit={limit}\t", start.elapsed().as_secs()), start_path)

@@ -1,5 +1,7 @@
 //! Every job's state, and the rules by which it changes.
 
+mod listing;
+
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
@@ -9,12 +11,11 @@ use std::{
 use tokio::sync::mpsc;
 
 use super::{
-    Exit, Launch, Order,
+    Exit, Launch, Order, Policy,
     slots::{Grant, Slots},
 };
 use crate::{
-    Action, AllocatedGpus, Error, ErrorKind, GpuUnit, JobId, JobQuery, JobRecord, JobState, Listing, Node,
-    Queue, Result, Signal, Submission,
+    Action, Error, ErrorKind, JobId, JobState, Node, Queue, Reason, Result, Signal, StartFailure, Submission,
 };
 
 /// How many jobs that do not fit are passed over in search of one that does.
@@ -22,6 +23,9 @@ const BACKFILL_DEPTH: usize = 100;
 
 pub(crate) struct Ledger {
     pub(super) now: SystemTime,
+    pub(crate) policy: Policy,
+    /// Tasks that have just been requeued, and have to wait for the policy's delay.
+    pub(super) delayed: Vec<JobId>,
     slots: Slots,
     queues: Vec<Queue>,
     groups: BTreeMap<u64, Group>,
@@ -52,6 +56,9 @@ struct Task {
     index: Option<u32>,
     state: JobState,
     attempt: u32,
+    /// When it was last requeued.
+    requeued: Option<SystemTime>,
+    is_delayed: bool,
     started: Option<SystemTime>,
     ended: Option<SystemTime>,
     exit: Exit,
@@ -76,6 +83,8 @@ impl Ledger {
         let (slots, now) = (Slots::new(nodes), SystemTime::UNIX_EPOCH);
         Self {
             now,
+            policy: Policy::default(),
+            delayed: Vec::new(),
             slots,
             queues,
             groups: BTreeMap::new(),
@@ -126,6 +135,8 @@ impl Ledger {
             index,
             state,
             attempt: 0,
+            requeued: None,
+            is_delayed: false,
             started: None,
             ended: None,
             exit: Exit::default(),
@@ -157,6 +168,17 @@ impl Ledger {
         self.review(number);
     }
 
+    pub(super) fn requeue_delay_has_passed(&mut self, id: &JobId) {
+        for at in self.find(id).into_iter().flatten() {
+            if let Some(task) = self.task(id.number(), at) {
+                task.is_delayed = false;
+                if task.state == JobState::Pending {
+                    self.set(id.number(), at, JobState::Pending);
+                }
+            }
+        }
+    }
+
     fn review(&mut self, number: u64) {
         let Some(group) = self.groups.get(&number) else { return };
         let throttle =
@@ -182,7 +204,7 @@ impl Ledger {
             dependencies.map(|dependency| dependency.condition.is_met(states(&dependency.job))).collect();
         let is_doomed = verdicts.contains(&Some(false));
         for at in (0..group.tasks.len()).filter(|_| is_doomed) {
-            self.end_waiting(number, at, Some("DependencyNeverSatisfied"));
+            self.end_waiting(number, at, self.policy.words_for(Reason::DependencyFailed));
         }
         self.groups
             .entry(number)
@@ -199,7 +221,11 @@ impl Ledger {
         group.running =
             group.running + u32::from(state == JobState::Running) - u32::from(old == JobState::Running);
         group.unfinished = group.unfinished + usize::from(old.is_final()) - usize::from(state.is_final());
-        let _ = if state == JobState::Pending { group.pending.insert(at) } else { group.pending.remove(&at) };
+        let _ = if state == JobState::Pending && !task.is_delayed {
+            group.pending.insert(at)
+        } else {
+            group.pending.remove(&at)
+        };
         let id = id_of(number, task);
         // Going through a whole array at each change to a task would take quadratic time.
         let has_gone_wrong = state.is_final() && state != JobState::Completed;
@@ -264,6 +290,12 @@ impl Ledger {
             submission: group.submission.clone(),
             attempt: task.attempt,
             gpus,
+            #[cfg(feature = "testing")]
+            started: self.now,
+            #[cfg(feature = "testing")]
+            card: grants
+                .first()
+                .and_then(|grant| Some(self.slots.nodes[grant.node].gpus[grant.gpus.first()?.0].clone())),
         };
         let (orders, received) = mpsc::unbounded_channel();
         (task.grants, task.orders, task.started) = (grants, Some(orders), Some(self.now));
@@ -274,29 +306,34 @@ impl Ledger {
 
     /// Ends the running tasks that an id means. With `Pending` as their fate, they are requeued.
     pub(crate) fn stop(&mut self, id: &JobId, fate: JobState) {
+        let signal = if fate == JobState::NodeFailure { Signal::Kill } else { self.policy.stop_signal };
         for at in self.find(id).into_iter().flatten() {
             let Some(task) = self.task(id.number(), at) else { continue };
             if let Some(orders) = &task.orders {
-                let _ = orders.send(Order::Stop(if fate == JobState::NodeFailure {
-                    Signal::Kill
-                } else {
-                    Signal::Term
-                }));
+                let _ = orders.send(Order::Stop(signal));
                 task.fate = task.fate.filter(|_| fate != JobState::Cancelled).or(Some(fate));
             }
         }
     }
 
-    pub(super) fn finish(&mut self, id: &JobId, exit: Exit) {
+    pub(super) fn finish(&mut self, id: &JobId, mut exit: Exit) {
         let (number, Some(at)) = (id.number(), self.find(id).map(|places| places.start)) else { return };
         let Some(group) = self.groups.get_mut(&number) else { return };
         let task = &mut group.tasks[at];
         self.slots.give_back(&task.grants);
         let by_code = if exit.code == Some(0) { JobState::Completed } else { JobState::Failed };
         let state = task.fate.take().or(exit.verdict).unwrap_or(by_code);
+        // A node that has failed tells nothing.
+        if state == JobState::NodeFailure {
+            exit = Exit::default();
+        } else if let (Some(StartFailure::Log), Some(signal)) =
+            (exit.start_failure, self.policy.log_failure_signal)
+        {
+            (exit.code, exit.signal) = (None, Some(signal));
+        }
         (task.exit, task.orders) = (exit, None);
         let may_run_again = matches!(state, JobState::Preempted | JobState::NodeFailure)
-            && group.submission.spec().requeue != Some(false);
+            && group.submission.spec().requeue.unwrap_or(self.policy.requeues_by_default);
         if may_run_again || state == JobState::Pending {
             self.requeue(number, at, state)
         } else {
@@ -306,7 +343,7 @@ impl Ledger {
 
     /// `outcome` is how the attempt ended, or `Pending` if it was stopped only to be run again.
     fn requeue(&mut self, number: u64, at: usize, outcome: JobState) {
-        let now = self.now;
+        let (now, is_delayed) = (self.now, !self.policy.requeue_delay.is_zero());
         let Some(task) = self.task(number, at) else { return };
         let mut attempt = Task {
             state: outcome,
@@ -317,9 +354,12 @@ impl Ledger {
             orders: None,
             ..*task
         };
-        task.attempt += 1;
+        (task.attempt, task.requeued, task.is_delayed) = (task.attempt + 1, Some(now), is_delayed);
         if outcome == JobState::Pending {
             (attempt.state, attempt.exit.reason) = (JobState::Cancelled, Some("requeued".into()));
+        }
+        if is_delayed {
+            self.delayed.push(id_of(number, &attempt));
         }
         self.past.entry(id_of(number, &attempt)).or_default().push(attempt);
         self.set(number, at, JobState::Pending);
@@ -338,9 +378,15 @@ impl Ledger {
             Action::Requeue if self.groups[&number].submission.spec().requeue == Some(false) => {
                 return Err(Error::new(ErrorKind::Rejected, "it was submitted with `requeue(false)`"));
             }
+            Action::Requeue if states.iter().all(|(_, state)| state.is_waiting()) => {
+                return Err(Error::new(ErrorKind::Rejected, "it has not started"));
+            }
             Action::Requeue => self.stop(id, JobState::Pending),
             Action::Signal(_) if !is_running => {
                 return Err(Error::new(ErrorKind::Rejected, "it is not running"));
+            }
+            Action::Signal(Signal::Kill) if self.policy.cancels_on_kill => {
+                return self.control(Action::Cancel, id);
             }
             _ => {}
         }
@@ -363,90 +409,16 @@ impl Ledger {
         }
         Ok(())
     }
-
-    /// The jobs that a query asks for, of those whose time of ending passes a test.
-    pub(crate) fn listing(&self, query: &JobQuery, is_shown: impl Fn(Option<SystemTime>) -> bool) -> Listing {
-        let ids: Vec<JobId> = match &query.ids {
-            Some(ids) => {
-                ids.iter().filter(|id| id.index().is_none() || !ids.contains(&id.whole())).cloned().collect()
-            }
-            None => self.groups.keys().map(|number| JobId::new(*number)).collect(),
-        };
-        let mut listing = Listing::default();
-        for (number, places) in ids.iter().filter_map(|id| Some((id.number(), self.find(id)?))) {
-            let group = &self.groups[&number];
-            if query.skips_waiting && group.running == 0 && group.unfinished == group.tasks.len() {
-                continue;
-            }
-            let is_skipped = |task: &Task| query.skips_waiting && task.is_waiting();
-            let tasks = group.tasks[places].iter().filter(|task| !is_skipped(task) && is_shown(task.ended));
-            if query.state_only {
-                listing.brief.extend(tasks.map(|task| (id_of(number, task), task.state)));
-                continue;
-            }
-            for task in tasks {
-                if query.every_attempt
-                    && let Some(past) = self.past.get(&id_of(number, task))
-                {
-                    listing.records.extend(past.iter().map(|attempt| self.record(number, group, attempt)));
-                }
-                listing.records.push(self.record(number, group, task));
-            }
-        }
-        listing
-    }
-
-    fn record(&self, number: u64, group: &Group, task: &Task) -> JobRecord {
-        let (id, submission) = (id_of(number, task), &group.submission);
-        let reason = match task.state {
-            JobState::Held => Some("JobHeldUser"),
-            JobState::Pending if group.awaits_jobs => Some("Dependency"),
-            JobState::Pending if group.awaits_time => Some("BeginTime"),
-            JobState::Pending if !self.ready.contains(&number) => Some("JobArrayTaskLimit"),
-            JobState::Pending => Some("Resources"),
-            _ => task.exit.reason.as_deref(),
-        };
-        let (spec, layout) = (submission.spec(), submission.spec().layout());
-        let devices = submission.gpus().filter(|plan| plan.unit == GpuUnit::Device);
-        let requested_gpus = devices.map(|plan| {
-            AllocatedGpus::new(plan.card.clone(), u32::try_from(plan.in_all(layout)).unwrap_or(u32::MAX))
-        });
-        let cpus = if spec.exclusive && !task.grants.is_empty() {
-            task.grants.iter().map(|grant| self.slots.nodes[grant.node].cpus).fold(0, u32::saturating_add)
-        } else {
-            layout.tasks.saturating_mul(layout.cpus_per_task)
-        };
-        JobRecord {
-            account: spec.account.clone(),
-            qos: spec.qos.clone(),
-            time_limit: spec.time_limit,
-            cpus: Some(cpus),
-            requested_gpus: Vec::from_iter(requested_gpus),
-            reason: reason.map(Into::into),
-            exit_code: task.exit.code,
-            signal: task.exit.signal,
-            start_failure: task.exit.start_failure,
-            attempt: task.attempt,
-            name: Some(submission.spec().display_name().to_owned()),
-            queue: group.queue.clone(),
-            comment: submission.comment().map(Into::into),
-            submitted: Some(group.submitted),
-            started: task.started,
-            ended: task.ended,
-            nodes: task.grants.iter().map(|grant| self.slots.nodes[grant.node].name.clone()).collect(),
-            gpus: self.slots.gpus_of(&task.grants),
-            stdout: Some(submission.streams().stdout.for_job(&id)),
-            stderr: submission.streams().stderr.as_ref().map(|path| path.for_job(&id)),
-            ..JobRecord::new(id, task.state)
-        }
-        .without_placeholders()
-    }
 }
 
 #[cfg(feature = "testing")]
 impl Ledger {
-    pub(crate) fn queues(&self) -> Vec<Queue> {
-        self.queues.clone()
+    pub(crate) fn queues(&self) -> &[Queue] {
+        &self.queues
+    }
+
+    pub(crate) fn has_feature(&self, feature: &String) -> bool {
+        self.slots.nodes.iter().any(|node| node.features.contains(feature))
     }
 
     pub(crate) fn unfinished(&self) -> usize {
@@ -481,7 +453,7 @@ impl Ledger {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Array, JobSpec, Local, Profile};
+    use crate::{AllocatedGpus, Array, JobQuery, JobSpec, Local, Profile};
 
     /// One node, with room for one task.
     fn ledger_with(specs: impl IntoIterator<Item = JobSpec>) -> Ledger {

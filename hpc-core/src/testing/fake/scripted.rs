@@ -1,0 +1,198 @@
+//! Playing a [`Run`] in place of a job's program.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    time::{Duration, SystemTime},
+};
+
+use async_trait::async_trait;
+use tokio::{
+    sync::mpsc::UnboundedReceiver,
+    time::{Instant, sleep_until},
+};
+
+use super::{
+    logs::Logs,
+    run::{Ending, Handler, Run},
+};
+use crate::{
+    GpuFacts, JobSpec, JobState, StartFailure, Streams,
+    inprocess::{Executor, Exit, Launch, Order},
+    lock,
+};
+
+/// Far enough to be never, and near enough for a clock.
+const FOR_EVER: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+pub(super) type Rule = Arc<dyn Fn(&JobSpec, u32) -> Option<Run> + Send + Sync>;
+
+#[derive(Default)]
+pub(super) struct Scripted {
+    /// The latest that applies counts.
+    pub(super) rules: Mutex<Vec<Rule>>,
+    /// Folders that the cluster has, with all below them, although this machine may not.
+    pub(super) folders: Mutex<Vec<PathBuf>>,
+    pub(super) logs: Mutex<Logs>,
+}
+
+/// A line of output, and how long after the start it is written.
+struct Line {
+    after: Duration,
+    time: SystemTime,
+    path: PathBuf,
+    text: String,
+}
+
+#[async_trait]
+impl Executor for Scripted {
+    async fn run(&self, launch: Launch, orders: UnboundedReceiver<Order>) -> Exit {
+        let (run, logs) = (self.run_of(&launch), lock(&self.logs).clone());
+        if let Err(failure) = self.set_up(&launch, &logs).await {
+            let reason = Some(failure.to_string());
+            return Exit { code: Some(1), start_failure: Some(failure), reason, ..Exit::default() };
+        }
+        if let Some(complaint) = lack_of_gpu_memory(&run, &launch) {
+            let [_, stderr] = log_paths(&launch);
+            logs.append(stderr, complaint, launch.started).await;
+            return Exit { code: Some(1), ..Exit::default() };
+        }
+        let (mut lasts, mut ending, mut peak_memory) = (run.lasts.min(FOR_EVER), run.ending, run.memory);
+        let lines = lines(&run, lasts, &launch);
+        let spec = launch.submission.spec();
+        if let (Some(used), Some(_)) = (run.memory, spec.memory) {
+            let limit = spec.per_node(spec.layout().nodes.unwrap_or(1)).memory;
+            if used > limit {
+                (lasts, ending, peak_memory) =
+                    (lasts / 2, Ending::Stopped(JobState::OutOfMemory), Some(limit));
+            }
+        }
+        Exit { peak_memory, ..play(&run, lasts, ending, lines, &logs, orders).await }
+    }
+}
+
+impl Scripted {
+    fn run_of(&self, launch: &Launch) -> Run {
+        let rules = lock(&self.rules).clone();
+        let spec = (!rules.is_empty()).then(|| launch.submission.task_spec(launch.id.index()));
+        let run = spec.and_then(|spec| rules.iter().rev().find_map(|rule| rule(&spec, launch.attempt)));
+        run.unwrap_or(Run::completes(Duration::from_secs(60)))
+    }
+
+    /// Does what the job script does before the program starts.
+    async fn set_up(&self, launch: &Launch, logs: &Logs) -> Result<(), StartFailure> {
+        self.check_paths(launch)?;
+        if logs.are_all_empty() {
+            return Ok(());
+        }
+        let keeps_text = launch.attempt > 0 || streams(launch).are_appended_to;
+        for path in log_paths(launch) {
+            logs.open(path, keeps_text).await.map_err(|_| StartFailure::Log)?;
+        }
+        Ok(())
+    }
+
+    /// This looks at the disk from the runtime's own thread, since on another a seed would not always give the same run.
+    fn check_paths(&self, launch: &Launch) -> Result<(), StartFailure> {
+        let folders = lock(&self.folders);
+        let is_pretended = |path: &Path| folders.iter().any(|folder| path.starts_with(folder));
+        let (job, streams) = (&launch.submission, streams(launch));
+        let workdir = Path::new(job.workdir());
+        if !is_pretended(workdir) && !workdir.is_dir() {
+            return Err(StartFailure::Workdir);
+        }
+        let stdin = streams.stdin.as_ref().map(|path| path.for_job(&launch.id));
+        // The missing folders of a log are made.
+        let can_be_opened = |path: &PathBuf| {
+            path.parent() == Some(workdir)
+                || is_pretended(path)
+                || path.ancestors().skip(1).find(|above| above.exists()).is_some_and(Path::is_dir)
+        };
+        if stdin.is_some_and(|path| !is_pretended(&path) && !path.exists())
+            || !log_paths(launch).iter().all(can_be_opened)
+        {
+            return Err(StartFailure::Log);
+        }
+        Ok(())
+    }
+}
+
+/// A packed job may have its own.
+fn streams(launch: &Launch) -> &Streams {
+    let packed = launch.id.index().and_then(|index| launch.submission.packed.get(index as usize));
+    packed.and_then(|task| task.streams.as_deref()).unwrap_or(launch.submission.streams())
+}
+
+fn log_paths(launch: &Launch) -> [PathBuf; 2] {
+    let streams = streams(launch);
+    [&streams.stdout, streams.stderr.as_ref().unwrap_or(&streams.stdout)].map(|path| path.for_job(&launch.id))
+}
+
+fn lack_of_gpu_memory(run: &Run, launch: &Launch) -> Option<String> {
+    let needed = run.gpu_memory?;
+    let Some(card) = &launch.card else { return Some("no GPU was found\n".into()) };
+    let size = GpuFacts::of(card).memory?;
+    (size < needed).then(|| format!("out of GPU memory: {needed:#} is needed, and the card has {size:#}\n"))
+}
+
+/// What a run prints, the last first.
+fn lines(run: &Run, lasts: Duration, launch: &Launch) -> Vec<Line> {
+    let mut lines = Vec::new();
+    if run.stdout.is_empty() && run.stderr.is_empty() {
+        return lines;
+    }
+    for (text, path) in [run.stdout, run.stderr].into_iter().zip(log_paths(launch)) {
+        let count = text.split_inclusive('\n').count();
+        for (number, line) in text.split_inclusive('\n').enumerate() {
+            let after = lasts.mul_f64(number as f64 / count as f64);
+            lines.push(Line {
+                after,
+                time: launch.started + after,
+                path: path.clone(),
+                text: line.to_owned(),
+            });
+        }
+    }
+    lines.sort_by_key(|line| line.after);
+    lines.reverse();
+    lines
+}
+
+async fn play(
+    run: &Run,
+    lasts: Duration,
+    mut ending: Ending,
+    mut lines: Vec<Line>,
+    logs: &Logs,
+    mut orders: UnboundedReceiver<Order>,
+) -> Exit {
+    let start = Instant::now();
+    let mut end = start + lasts;
+    loop {
+        while let Some(line) = lines.pop_if(|line| start + line.after <= Instant::now().min(end)) {
+            logs.append(line.path, line.text, line.time).await;
+        }
+        if Instant::now() >= end {
+            return match ending {
+                Ending::Exit(code) => Exit { code: Some(code), ..Exit::default() },
+                Ending::Stopped(state) => Exit { verdict: Some(state), ..Exit::default() },
+            };
+        }
+        let order = tokio::select! {
+            biased;
+            () = sleep_until(lines.last().map_or(end, |line| end.min(start + line.after))) => continue,
+            Some(order) = orders.recv() => order,
+        };
+        let (Order::Tell(signal) | Order::Stop(signal)) = order;
+        match run.handler(signal) {
+            Some(Handler::Ignore) => {}
+            Some(Handler::Exit { code, after }) => {
+                let handled = Instant::now() + after.min(FOR_EVER);
+                if handled < end {
+                    (end, ending) = (handled, Ending::Exit(code));
+                }
+            }
+            None => return Exit { signal: Some(signal.number()), ..Exit::default() },
+        }
+    }
+}
