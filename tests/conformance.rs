@@ -35,14 +35,6 @@ fn on_the_lab<S: Scheduler>(make: fn() -> S) -> Target {
     Target::new(make).gpu_queue("gpu").card("a100").adjust(adjust)
 }
 
-fn by_rest(make: fn() -> SlurmRest) -> Target {
-    if variable("SLURM_LAB_VERSION").as_str() < "26.05" {
-        on_the_lab(make).without_requeue()
-    } else {
-        on_the_lab(make)
-    }
-}
-
 fn rest(url: String) -> SlurmRest {
     SlurmRest::new(url).token(Token::new(variable("SLURM_LAB_JWT")))
 }
@@ -59,7 +51,7 @@ mod slurm_rest {
     use super::*;
     conformance_suite!(
         #[ignore = "needs slurm-lab"]
-        by_rest(|| rest(variable("SLURMRESTD_URL")))
+        on_the_lab(|| rest(variable("SLURMRESTD_URL")))
     );
 }
 
@@ -67,7 +59,7 @@ mod slurm_socket {
     use super::*;
     conformance_suite!(
         #[ignore = "needs slurm-lab"]
-        by_rest(|| rest(format!("unix:{}", variable("SLURMRESTD_SOCKET"))))
+        on_the_lab(|| rest(format!("unix:{}", variable("SLURMRESTD_SOCKET"))))
     );
 }
 

@@ -2,7 +2,9 @@
 #![allow(missing_docs)]
 
 use super::Harness;
-use crate::{Action, Array, Client, Control, ErrorKind, JobId, JobQuery, JobRef, JobState, Log, Signal};
+use crate::{
+    Action, Array, Client, Control, ErrorKind, Feature, JobId, JobQuery, JobRef, JobState, Log, Signal,
+};
 
 pub async fn a_held_job_waits_for_its_release(h: Harness) {
     let gate = h.submit(h.shell("true").hold(true)).await;
@@ -34,6 +36,22 @@ pub async fn a_signal_goes_past_a_shell_to_its_handler(h: Harness) {
     assert_eq!(job.logs(Log::Stdout).await.unwrap(), "handled\nafter\n");
 }
 
+pub async fn a_signal_reaches_one_task_of_an_array(h: Harness) {
+    let program = "trap 'exit 7' USR1; touch started-$HPC_ARRAY_INDEX; until [ -e done ]; do sleep 0.2; done";
+    let tasks = h.submit(h.shell(program).array(Array::new(3))).await.tasks();
+    for (index, task) in tasks.iter().enumerate() {
+        h.until_there_is(&format!("started-{index}")).await;
+        h.until(task, JobState::Running).await;
+    }
+    // On some schedulers, the last task has the array's own id.
+    for signalled in [&tasks[2], &tasks[0]] {
+        signalled.signal(Signal::Usr1).await.unwrap();
+        assert_eq!(signalled.wait().await.unwrap().exit_code(), Some(7));
+    }
+    std::fs::write(h.path("done"), "").unwrap();
+    assert!(tasks[1].wait().await.unwrap().is_success());
+}
+
 pub async fn a_job_that_is_not_running_is_not_signalled(h: Harness) {
     let job = h.submit(h.shell("true").hold(true)).await;
     assert_eq!(job.signal(Signal::Usr1).await.unwrap_err().kind(), ErrorKind::Rejected);
@@ -57,10 +75,10 @@ pub async fn a_waiting_task_is_cancelled_alone(h: Harness) {
 }
 
 pub async fn unknown_ids_are_not_found(h: Harness) {
-    let (job, unknown) = (h.submit(h.shell("true").hold(true)).await, JobId::new(998_877));
+    let (job, unknown) = (h.submit(h.lasting()).await, JobId::new(998_877));
     let found = h.client.status([&unknown, job.id()]).await;
     assert_eq!(found[0].as_ref().unwrap_err().kind(), ErrorKind::NotFound);
-    assert_eq!(found[1].as_ref().unwrap()[0].state, JobState::Held);
+    assert!(!found[1].as_ref().unwrap()[0].state.is_final());
 
     let cancelled = h.client.control(Action::Cancel, [&unknown, job.id()]).await;
     assert_eq!(cancelled[0].as_ref().unwrap_err().kind(), ErrorKind::NotFound);
@@ -69,6 +87,19 @@ pub async fn unknown_ids_are_not_found(h: Harness) {
 
     assert!(h.scheduler.jobs(&JobQuery::ids::<JobId>([])).await.unwrap().records.is_empty());
     assert!(h.scheduler.control(&Control::new::<JobId>(Action::Cancel, [])).await.unwrap().is_empty());
+}
+
+pub async fn ids_are_read_as_they_are_shown(h: Harness) {
+    let mut spec = h.lasting();
+    spec.array = h.has(Feature::Array).then(|| Array::of([0, 3]));
+    let job = h.submit(spec).await;
+    for job in job.tasks().iter().chain([&job]) {
+        for text in [job.id().to_string(), job.id().portable()] {
+            assert_eq!(h.client.parse_id(&text).await.unwrap(), *job.id(), "{text}");
+        }
+    }
+    let last = job.tasks().pop().unwrap();
+    assert_eq!(last.status().await.unwrap().id.to_string(), last.id().to_string());
 }
 
 pub async fn keys_and_references_find_the_same_job(h: Harness) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::Harness;
-use crate::{ErrorKind, JobState, Signal, StartFailure, diagnosis::Cause};
+use crate::{Feature, JobState, Signal, StartFailure, diagnosis::Cause};
 
 pub async fn exit_codes_are_reported(h: Harness) {
     let codes = [0, 3, 137, 200];
@@ -77,20 +77,18 @@ pub async fn a_cancelled_job_is_cancelled_even_if_it_exits_0(h: Harness) {
     h.client.control(crate::Action::Cancel, [job.id()]).await.remove(0).unwrap();
 }
 
-pub async fn a_time_limit_warns_and_then_ends_the_job(h: Harness) {
-    let spec = h.shell("trap 'touch warned' USR1; while :; do sleep 0.2; done");
-    let outcome = h
-        .outcome(spec.time_limit(Duration::from_secs(4)).warning(Signal::Usr1, Duration::from_secs(2)))
-        .await;
-    assert_eq!(outcome.state(), JobState::Timeout);
-    assert!(h.path("warned").exists());
+pub async fn a_time_limit_ends_the_job(h: Harness) {
+    let mut spec =
+        h.shell("trap 'touch warned' USR1; while :; do sleep 0.2; done").time_limit(Duration::from_secs(4));
+    if h.has(Feature::Warning) {
+        spec = spec.warning(Signal::Usr1, Duration::from_secs(2));
+    }
+    assert_eq!(h.outcome(spec).await.state(), JobState::Timeout);
+    assert_eq!(h.path("warned").exists(), h.has(Feature::Warning));
 }
 
 pub async fn a_requeue_is_a_new_attempt(h: Harness) {
     let job = h.running("").await;
-    if !h.target.can_requeue {
-        return assert_eq!(job.requeue().await.unwrap_err().kind(), ErrorKind::Unsupported);
-    }
     job.requeue().await.unwrap();
     while job.status().await.unwrap().attempt == 0 {
         assert!(!job.state().is_final(), "{:?}", job.record());

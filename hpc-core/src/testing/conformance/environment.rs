@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::Harness;
-use crate::{Array, ErrorKind, GpuRequest, JobSpec, JobState, Launcher, Memory};
+use crate::{Array, ErrorKind, Feature, GpuRequest, JobSpec, JobState, Launcher, Memory};
 
 const AWKWARD: [&str; 10] = [
     "two words",
@@ -48,7 +48,7 @@ pub async fn no_name_breaks_a_listing(h: Harness) {
     for name in
         ["fit(a*2)#1 'x' \"y\", ž", "a|b\n1|COMPLETED|\tJobState=FAILED", "$(touch evaluated) x[1-3]%2"]
     {
-        let job = match h.client.submit(h.shell("true").name(name).hold(true)).await {
+        let job = match h.client.submit(h.lasting().name(name)).await {
             Ok(job) => job,
             Err(error) => {
                 assert_eq!((error.kind(), error.field()), (ErrorKind::Unsupported, Some("name")));
@@ -57,7 +57,10 @@ pub async fn no_name_breaks_a_listing(h: Harness) {
         };
         let listed =
             h.client.list().await.unwrap().into_iter().find(|record| record.id == *job.id()).unwrap();
-        assert_eq!((listed.name.as_deref(), listed.state), (Some(name), JobState::Held));
+        assert_eq!(
+            (listed.name.as_deref(), listed.state == JobState::Held),
+            (Some(name), h.has(Feature::Hold))
+        );
     }
     assert!(!h.path("evaluated").exists());
 }

@@ -13,7 +13,7 @@ pub async fn streams_go_to_their_files(h: Harness) {
     let mut follower = job.follow_logs(Log::Stdout).await.unwrap();
     assert_eq!(follower.next().await.unwrap().unwrap(), b"fed\n");
     assert_eq!(follower.next().await.unwrap(), None);
-    assert_eq!(h.read(format!("e-{}", job.id())), format!("{}\n", job.id()));
+    assert_eq!(h.read(format!("e-{}", job.id().portable())), format!("{}\n", job.id().portable()));
     assert_eq!(h.output(h.shell("cat; echo out; echo err >&2")).await, "out\nerr\n");
 }
 
@@ -56,7 +56,7 @@ pub async fn arrays_count_from_0_and_keep_their_throttle(h: Harness) {
     let outcome = array.wait().await.unwrap();
     assert_eq!((outcome.id(), outcome.state(), outcome.exit_code()), (array.id(), JobState::Failed, Some(1)));
     for index in [0, 1, 5] {
-        assert_eq!(h.read(format!("task-{index}")), format!("{}\n", array.id().task(index)));
+        assert_eq!(h.read(format!("task-{index}")), format!("{}\n", array.id().task(index).portable()));
     }
     let states: Vec<_> = h
         .client

@@ -6,6 +6,9 @@
 //! hpc_core::conformance_suite!(Target::new(|| Local::new().cpus(8).pretend_gpus("a100", 2)).card("a100"));
 //! ```
 //!
+//! Each case names the [features](Feature) that it needs. For a backend whose rules lack one, the case checks that this is
+//! refused, and prints a line to say that it did no more.
+//!
 //! An attribute before the target goes on every test, such as `#[ignore = "needs a cluster"]`. The tests
 //! mostly wait, so run them side by side with `--test-threads 32`.
 
@@ -13,6 +16,7 @@ mod control;
 mod endings;
 mod environment;
 mod features;
+mod refusals;
 
 use std::{
     fmt,
@@ -24,7 +28,7 @@ use std::{
 
 use tokio::time::{sleep, timeout};
 
-use crate::{Client, GpuRequest, Job, JobSpec, JobState, Log, Outcome, Profile, Scheduler};
+use crate::{Client, Feature, GpuRequest, Job, JobSpec, JobState, Log, Outcome, Profile, Rules, Scheduler};
 
 /// The cases, for [`conformance_suite!`](crate::conformance_suite).
 #[doc(hidden)]
@@ -35,14 +39,14 @@ pub mod cases {
 /// Declares a test for each case of the [conformance suite](crate::testing::conformance).
 #[macro_export]
 macro_rules! conformance_suite {
-    (@each $attributes:tt $target:expr; $($case:ident)*) => {
-        $($crate::conformance_suite!(@one $attributes $target; $case);)*
+    (@each $attributes:tt $target:expr; $($case:ident $needs:tt)*) => {
+        $($crate::conformance_suite!(@one $attributes $target; $case $needs);)*
     };
-    (@one [$(#[$attribute:meta])*] $target:expr; $case:ident) => {
+    (@one [$(#[$attribute:meta])*] $target:expr; $case:ident [$($need:ident)*]) => {
         #[test]
         $(#[$attribute])*
         fn $case() {
-            $target.run($crate::testing::conformance::cases::$case);
+            $target.run(&[$($crate::backend::Feature::$need),*], $crate::testing::conformance::cases::$case);
         }
     };
     (#[$attribute:meta] $target:expr) => {
@@ -50,18 +54,38 @@ macro_rules! conformance_suite {
     };
     (@all $attributes:tt $target:expr) => {
         $crate::conformance_suite!(@each $attributes $target;
-            a_time_limit_warns_and_then_ends_the_job exit_codes_are_reported a_killed_program_fails
-            a_log_that_cannot_be_opened_fails_the_job a_missing_directory_fails_the_job
-            a_cancelled_job_is_cancelled_even_if_it_exits_0 a_requeue_is_a_new_attempt
-            a_held_job_waits_for_its_release a_signal_reaches_the_program a_waiting_task_is_cancelled_alone
-            a_signal_goes_past_a_shell_to_its_handler a_job_that_is_not_running_is_not_signalled
-            a_failed_set_up_has_its_own_cause a_follower_shows_no_earlier_run
-            unknown_ids_are_not_found keys_and_references_find_the_same_job
-            text_reaches_the_job_unchanged no_name_breaks_a_listing secrets_stay_out_of_previews
-            the_callers_variables_change_nothing a_job_submits_a_job
-            streams_go_to_their_files scripts_and_set_up_lines_run arrays_count_from_0_and_keep_their_throttle
-            dependencies_order_jobs_or_cancel_them gpus_are_given_or_refused a_launcher_starts_each_task
-            a_start_time_is_kept records_tell_where_and_when packed_jobs_keep_their_own_arguments
+            a_time_limit_ends_the_job [TimeLimit]
+            exit_codes_are_reported []
+            a_killed_program_fails []
+            a_log_that_cannot_be_opened_fails_the_job []
+            a_missing_directory_fails_the_job []
+            a_failed_set_up_has_its_own_cause []
+            a_cancelled_job_is_cancelled_even_if_it_exits_0 []
+            a_requeue_is_a_new_attempt [RequeueAction]
+            a_held_job_waits_for_its_release [Hold Dependencies]
+            a_signal_reaches_the_program [SignalAction]
+            a_signal_goes_past_a_shell_to_its_handler [SignalAction]
+            a_signal_reaches_one_task_of_an_array [SignalAction Array]
+            a_job_that_is_not_running_is_not_signalled [SignalAction Hold]
+            a_waiting_task_is_cancelled_alone [Array Hold]
+            unknown_ids_are_not_found []
+            ids_are_read_as_they_are_shown []
+            keys_and_references_find_the_same_job []
+            text_reaches_the_job_unchanged []
+            no_name_breaks_a_listing []
+            secrets_stay_out_of_previews []
+            the_callers_variables_change_nothing [Gpus Hold]
+            a_job_submits_a_job [Array Nodes Tasks Memory TaskLauncher]
+            streams_go_to_their_files []
+            a_follower_shows_no_earlier_run [Hold]
+            scripts_and_set_up_lines_run []
+            arrays_count_from_0_and_keep_their_throttle [Array]
+            dependencies_order_jobs_or_cancel_them [Dependencies Hold]
+            gpus_are_given_or_refused [Gpus]
+            a_launcher_starts_each_task [Nodes Tasks CpusPerTask TaskLauncher]
+            a_start_time_is_kept [StartTime]
+            records_tell_where_and_when []
+            packed_jobs_keep_their_own_arguments [Array Dependencies]
         );
     };
     ($target:expr) => {
@@ -77,11 +101,10 @@ pub struct Target {
     folder: PathBuf,
     gpu_queue: Option<String>,
     card: Option<String>,
-    can_requeue: bool,
 }
 
 impl Target {
-    /// A backend, made afresh for each case. Its cluster needs a node with 4 CPUs and a node with 2 GPUs.
+    /// A backend, made afresh for each case. Its cluster needs a node with 4 CPUs and, if it has GPUs, a node with 2.
     pub fn new<S: Scheduler>(make: impl Fn() -> S + Send + Sync + 'static) -> Self {
         let make = Arc::new(move || Arc::new(make()) as Arc<dyn Scheduler>);
         Self {
@@ -90,7 +113,6 @@ impl Target {
             folder: std::env::temp_dir(),
             gpu_queue: None,
             card: None,
-            can_requeue: true,
         }
     }
 
@@ -114,13 +136,12 @@ impl Target {
         Self { adjust: Arc::new(adjust), ..self }
     }
 
-    /// Expects a requeue to be refused as unsupported.
-    pub fn without_requeue(self) -> Self {
-        Self { can_requeue: false, ..self }
-    }
-
-    /// Runs one case, and panics if it fails. Its jobs are cancelled either way.
-    pub fn run<F: Future<Output = ()> + Send + 'static>(self, case: impl FnOnce(Harness) -> F) {
+    /// Runs one case that needs these features, and panics if it fails. Its jobs are cancelled either way.
+    pub fn run<F: Future<Output = ()> + Send + 'static>(
+        self,
+        needs: &'static [Feature],
+        case: impl FnOnce(Harness) -> F + Send + 'static,
+    ) {
         let folder = tempfile::Builder::new()
             .prefix("hpc-conformance-")
             .tempdir_in(&self.folder)
@@ -134,17 +155,17 @@ impl Target {
         let scheduler = (self.make)();
         let client = Client::shared(scheduler.clone(), profile);
         let test = std::thread::current().name().unwrap_or_default().to_owned();
-        let harness = Harness {
-            client: client.clone(),
-            scheduler,
-            folder: folder.path().to_owned(),
-            target: self,
-            test,
+        let (own_client, path) = (client.clone(), folder.path().to_owned());
+        let run = async move {
+            let rules = own_client.capabilities().await.expect("the cluster's capabilities").rules.clone();
+            let harness = Harness { client: own_client, scheduler, rules, folder: path, target: self, test };
+            let lacking: Vec<Feature> = needs.iter().copied().filter(|need| !harness.has(*need)).collect();
+            if lacking.is_empty() { case(harness).await } else { refusals::check(harness, &lacking).await }
         };
 
         tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime").block_on(
             async {
-                let result = tokio::spawn(timeout(Duration::from_secs(300), case(harness))).await;
+                let result = tokio::spawn(timeout(Duration::from_secs(300), run)).await;
                 let _ = client.cancel_labelled(&label).await;
                 result
                     .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
@@ -165,6 +186,7 @@ impl fmt::Debug for Target {
 pub struct Harness {
     client: Client,
     scheduler: Arc<dyn Scheduler>,
+    rules: Arc<Rules>,
     folder: PathBuf,
     target: Target,
     test: String,
@@ -177,6 +199,15 @@ impl fmt::Debug for Harness {
 }
 
 impl Harness {
+    fn has(&self, feature: Feature) -> bool {
+        self.rules.supports(feature)
+    }
+
+    /// A job that stays in the queue: held where that is possible, and otherwise running.
+    fn lasting(&self) -> JobSpec {
+        self.shell("sleep 600").hold(self.has(Feature::Hold))
+    }
+
     fn spec(&self, spec: JobSpec) -> JobSpec {
         (self.target.adjust)(spec.workdir(&self.folder))
     }
@@ -208,9 +239,9 @@ impl Harness {
 
     /// A job that has run these lines and goes on waiting.
     async fn running(&self, first: &str) -> Job {
-        let job = self
-            .submit(self.shell(&format!("{first}\ntouch started\nwhile :; do sleep 0.2; done")).requeue(true))
-            .await;
+        let mut spec = self.shell(&format!("{first}\ntouch started\nwhile :; do sleep 0.2; done"));
+        spec.requeue = self.has(Feature::Requeue).then_some(true);
+        let job = self.submit(spec).await;
         self.until_there_is("started").await;
         self.until(&job, JobState::Running).await;
         job
