@@ -1,8 +1,10 @@
 //! The `hpc` command and the examples, on this machine and on the stand-in LSF.
 
+mod arguments;
 #[path = "../common/mod.rs"]
 mod common;
 mod local;
 mod lsf;
 mod manual;
+mod reasons;
 mod scripts;

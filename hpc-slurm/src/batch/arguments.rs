@@ -46,6 +46,10 @@ pub(super) fn lay_over(mut spec: JobSpec, directives: Vec<Directive>, is_at_home
     }
     spec.name = name_in(&directives).or(spec.name);
     let is_given = |long: &str| directives.iter().any(|directive| directive.long == long);
+    // Beside the spec's own number of tasks, this would only be an upper limit.
+    if is_given("ntasks-per-node") && spec.nodes.is_some() {
+        spec.tasks = None;
+    }
     let counts =
         [("ntasks-per-node", Feature::TasksPerNode), ("ntasks", Feature::Tasks), ("nodes", Feature::Nodes)];
     let own_counts: Vec<Feature> =
