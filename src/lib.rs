@@ -1,4 +1,4 @@
-//! Run GPU jobs on whatever scheduler is at hand: Slurm, LSF or this machine.
+//! Run GPU jobs on whatever scheduler is at hand: Slurm, LSF or this machine. For Unix.
 //!
 //! ```no_run
 //! use hpc_sdk::prelude::*;

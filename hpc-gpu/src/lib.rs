@@ -1,4 +1,4 @@
-//! The GPUs that this host has, and which of them this process may use.
+//! The GPUs that this host has, and which of them this process may use. For Unix.
 //!
 //! It builds with no CUDA or ROCm, and runs where there is no driver. NVIDIA cards are read through NVML, which
 //! is loaded at run time, and AMD cards through sysfs.

@@ -1,4 +1,4 @@
-//! Run GPU jobs on IBM Spectrum LSF 10.1, from Fix Pack 2, locally or over SSH.
+//! Run GPU jobs on IBM Spectrum LSF 10.1, from Fix Pack 2, locally or over SSH. For Unix.
 //!
 //! ```no_run
 //! use hpc_lsf::prelude::*;

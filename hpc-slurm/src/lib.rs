@@ -1,4 +1,4 @@
-//! Run GPU jobs on Slurm, by its commands or through slurmrestd.
+//! Run GPU jobs on Slurm, by its commands or through slurmrestd. For Unix.
 //!
 //! ```no_run
 //! use hpc_slurm::prelude::*;

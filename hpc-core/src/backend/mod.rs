@@ -1,4 +1,8 @@
 //! What a backend is written with. A program that only runs jobs needs none of this.
+//!
+//! A backend implements [`Scheduler`], and describes its kind of scheduler in [`Rules`]. It turns a [`Submission`] into a
+//! request, with the [job script](script) as the program, and the scheduler's replies into a [`Listing`]. The
+//! [`Client`](crate::Client) does the rest. With the `testing` feature, `conformance_suite!` tests the result.
 
 mod commands;
 mod id_spelling;
