@@ -67,7 +67,8 @@ impl Allocation {
         let words: Vec<&str> = pairs.split_whitespace().collect();
         let short = |name: &str| name.split('.').next().map(str::to_owned);
         let here = variable("HOSTNAME").and_then(|name| short(&name));
-        let own = words.chunks_exact(2).find(|pair| short(pair[0]) == here).or(words.chunks_exact(2).next());
+        let (pairs, _) = words.as_chunks::<2>();
+        let own = pairs.iter().find(|[host, _]| short(host) == here).or(pairs.first());
         Some(Self {
             family: Family::Lsf,
             id,

@@ -80,7 +80,7 @@ impl Sampler {
             host,
             summaries: devices.iter().map(summary).collect(),
             devices: devices.into(),
-            ticks: Some(ticks).filter(|_| !interval.is_zero()),
+            ticks: (!interval.is_zero()).then_some(ticks),
         }
     }
 

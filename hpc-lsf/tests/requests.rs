@@ -174,7 +174,7 @@ proptest! {
     #[test]
     fn a_gpu_string_parses_back(count in 1..9u32, mode in 0..4usize, gib in 1..200u64, has_card: bool, is_per_task: bool) {
         let mut request = GpuRequest::new(count).mode([GpuMode::Dedicated, GpuMode::ExclusiveProcess, GpuMode::Shared, GpuMode::Mps][mode]);
-        request.memory = Some(Memory::gib(gib)).filter(|_| request.mode == GpuMode::Shared);
+        request.memory = (request.mode == GpuMode::Shared).then_some(Memory::gib(gib));
         request.cards.extend(has_card.then(|| "NVIDIAA100_SXM4_80GB".to_owned()));
         let request = if is_per_task { request.per_task() } else { request };
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();

@@ -122,7 +122,7 @@ fn asked(list: &str, times: u32) -> Vec<AllocatedGpus> {
     let gpus = |amount: &str| {
         let words: Vec<&str> = amount
             .strip_prefix([':', '='])
-            .or(Some("").filter(|_| amount.is_empty()))?
+            .or(amount.is_empty().then_some(""))?
             .split_terminator([':', '='])
             .collect();
         let card = words.first().filter(|word| count(word).is_none()).map(|card| (*card).to_owned());

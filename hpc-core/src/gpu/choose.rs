@@ -67,7 +67,7 @@ impl<'a> Chooser<'a> {
             None if self.plan.unit == GpuUnit::Shard => 1,
             None => each,
         };
-        Some((needed, each)).filter(|_| (1..=each).contains(&needed))
+        (1..=each).contains(&needed).then_some((needed, each))
     }
 
     fn shortfall(&self, kind: &Kind) -> Option<Shortfall> {

@@ -169,7 +169,7 @@ impl Receipts {
                 if entry.file_name().to_str().is_some_and(is_wanted) {
                     match fs::read(entry.path()) {
                         Err(error) if is_missing(&error) => {}
-                        bytes => text.extend(bytes?.into_iter().chain([b'\n'])),
+                        bytes => text.extend(bytes?.into_iter().chain(*b"\n")),
                     }
                 }
             }

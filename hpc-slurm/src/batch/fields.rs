@@ -158,7 +158,7 @@ impl Fields {
     /// Without `B:` the signal goes to job steps alone, which no field can say.
     fn set_warning(&mut self, value: &str) -> Option<()> {
         let (signal, seconds) = value.split_once('@').unwrap_or((value, "60"));
-        let signal = signal.strip_prefix("B:").or(Some(signal).filter(|_| !self.is_at_home))?.parse().ok()?;
+        let signal = signal.strip_prefix("B:").or((!self.is_at_home).then_some(signal))?.parse().ok()?;
         let warned = self.spec.clone().warning(signal, Duration::from_secs(seconds.parse().ok()?));
         warned.validate().ok().map(|()| self.spec = warned)
     }

@@ -91,7 +91,7 @@ pub(crate) async fn submit(cluster: &Connection, args: SubmitArgs, out: Output) 
     let results = with_progress(cluster, cluster.submit_all(specs), show).await;
     let is_partial = results.iter().any(Result::is_ok);
     let may_have_queued = results.iter().any(|result| result.as_ref().is_err_and(Error::may_have_applied));
-    let lines = commands.iter().map(|(number, _)| Some(*number).filter(|_| is_partial)).chain([None]);
+    let lines = commands.iter().map(|(number, _)| is_partial.then_some(*number)).chain([None]);
     let (jobs, code) = successes(results.into_iter().zip(lines).map(|(result, line)| {
         result.map_err(|error| {
             line.into_iter().fold(error, |error, line| error.during(format!("queue line {line}")))
