@@ -63,7 +63,7 @@ impl Word {
     ///
     /// # Errors
     ///
-    /// If there are over 5,000, or if a long option has been left in one word with what follows it.
+    /// If there are over 5,000, or if an option has been left in one word with what follows it.
     pub fn of_arguments<S: Into<String>>(arguments: impl IntoIterator<Item = S>) -> Result<Vec<Self>> {
         let words: Vec<Self> =
             arguments.into_iter().take(MAX_WORDS + 1).map(|text| Self::new(text, 0)).collect();
@@ -72,8 +72,11 @@ impl Word {
             return Err(error.with_hint("leave out those that are repeated"));
         }
         let is_two_in_one = |word: &&Self| {
-            let name = word.text.split('=').next().unwrap_or_default();
-            name.starts_with("--") && name.contains(char::is_whitespace)
+            let Some((first, rest)) = word.text.trim_end().split_once(char::is_whitespace) else {
+                return false;
+            };
+            let is_a_name = first.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+            first.starts_with('-') && (is_a_name || rest.starts_with('-'))
         };
         match words.iter().find(is_two_in_one) {
             Some(word) => Err(word
@@ -90,7 +93,11 @@ impl Word {
 
     /// Where it stands, such as `line 3` or `SBATCH_GRES`.
     pub fn place(&self) -> String {
-        if self.line == 0 { self.text.clone() } else { format!("line {}", self.line) }
+        match self.line {
+            0 if self.text.is_empty() => "an empty argument".into(),
+            0 => self.text.clone(),
+            line => format!("line {line}"),
+        }
     }
 
     /// An error in the directive that this word belongs to.

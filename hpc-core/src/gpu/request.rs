@@ -60,7 +60,8 @@ impl GpuRequest {
     }
 
     /// Whether any whole GPU would do.
-    pub(crate) fn is_for_any_gpu(&self) -> bool {
+    /// Whether it names no card, memory, vendor, capability or slice.
+    pub fn is_for_any_gpu(&self) -> bool {
         self.cards.is_empty()
             && (self.memory, self.vendor, self.capability, &self.mig) == (None, None, None, &None)
     }

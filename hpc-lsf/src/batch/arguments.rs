@@ -1,18 +1,20 @@
 //! Arguments of bsub, laid over a spec.
 
 use hpc_core::{
-    Family, JobSpec, Native, Result,
+    Family, GpuMode, GpuRequest, GpuScope, HostMemory, JobSpec, Native, Result,
     backend::{Feature, Word},
     batch::Reading,
+    units::whole_minutes,
 };
 
 use super::read::{options, sections, set_fields};
-use crate::bsub::NEVER;
+use crate::{bsub::NEVER, gpu};
 
 /// Applies arguments of `bsub` to a spec, as an engine takes them from its user's settings.
 ///
 /// They are read as a script's directives are. Each overrides the field or native option that says the same, and the
-/// rest of the spec stays. `-w`, `-f` and a `select` section add to what the spec has. `-gpu` goes to LSF as written.
+/// rest of the spec stays. `-w`, `-f` and a `select` section add to what the spec has. `rusage` replaces only the resources
+/// that it names, and `-gpu` only the keys.
 ///
 /// ```
 /// use hpc_lsf::{batch, prelude::*};
@@ -39,31 +41,90 @@ pub fn apply_arguments<S: Into<String>>(
 }
 
 pub(super) fn lay_over(mut spec: JobSpec, options: Vec<(Native, Word)>, is_at_home: bool) -> Result<Reading> {
-    for (option, word) in &options {
+    let (mut remarks, mut rest) = (Vec::new(), Vec::new());
+    for (option, word) in options {
         if NEVER.contains(&option.name.as_str()) && !matches!(option.name.as_str(), "-L" | "-env") {
             return Err(word.error("it changes what bsub does, not the job").with_hint("leave it out"));
         }
-        make_way(&mut spec, option);
+        if option.name == "-gpu" && change_gpus(&mut spec, option.value.as_deref().unwrap_or_default()) {
+            continue;
+        }
+        let gpus = spec.gpus.clone();
+        for part in parts(&option) {
+            make_way(&mut spec, &part);
+        }
+        if let Some(gpus) = gpus
+            && spec.gpus.is_none()
+            && !gpus.is_for_any_gpu()
+        {
+            remarks.push(format!("the arguments replace the request for {gpus}"));
+        }
+        // For another scheduler, each part that a field can say should be read.
+        let options = if is_at_home { vec![option] } else { parts(&option) };
+        rest.extend(options.into_iter().map(|option| (option, word.clone())));
     }
     let (name, mut reading) = (spec.name.clone(), Reading::from(spec));
-    set_fields(&mut reading, options, is_at_home)?;
+    reading.remarks = remarks;
+    set_fields(&mut reading, rest, is_at_home)?;
     reading.spec.name = reading.spec.name.or(name);
     Ok(reading)
 }
 
-/// What an option sets, under one name for all the ways to set it. `None` for those that add up.
-fn setting_of(option: &Native) -> Option<&str> {
-    let value = option.value.as_deref().unwrap_or_default();
-    let reserves = |resource: &str| {
-        value.starts_with("rusage[")
-            && value.split(['[', ':', ',', ' ']).any(|pair| pair.starts_with(resource))
+/// Lays the keys of `-gpu` over the spec's own request, and says whether it could.
+fn change_gpus(spec: &mut JobSpec, text: &str) -> bool {
+    let (Some(own @ GpuRequest { as_written: None, .. }), Ok((given, rest))) =
+        (&mut spec.gpus, gpu::parse(text))
+    else {
+        return false;
     };
-    Some(match option.name.as_str() {
-        "-R" if reserves("ngpus_") => "-gpu",
-        "-R" if reserves("mem=") => "mem",
-        "-R" if value.starts_with("span[") => "span",
-        "-R" if value.starts_with("affinity[") => "affinity",
-        "-R" | "-w" | "-f" => return None,
+    let text = text.to_ascii_lowercase();
+    let keys: Vec<&str> = text.split(':').filter_map(|pair| Some(pair.split_once('=')?.0.trim())).collect();
+    if keys.contains(&"num") {
+        (own.count, own.scope) = (given.count, given.scope);
+    }
+    // By itself, `mode=shared` says nothing about other jobs.
+    if keys.contains(&"j_exclusive") || given.mode != GpuMode::Shared {
+        own.mode = given.mode;
+    }
+    if !given.cards.is_empty() {
+        own.cards = given.cards;
+    }
+    (own.memory, own.vendor) = (given.memory.or(own.memory), given.vendor.or(own.vendor));
+    if let Some(rest) = rest {
+        spec.native.retain(|earlier| earlier.name != "-gpu");
+        spec.native.push(rest);
+    }
+    true
+}
+
+/// A requirement as one option for each section and, where each stands by itself, for each reserved resource.
+fn parts(option: &Native) -> Vec<Native> {
+    let (Some(requirement), "-R") = (&option.value, option.name.as_str()) else {
+        return vec![option.clone()];
+    };
+    let mut values = Vec::new();
+    for section in sections(requirement) {
+        match section.strip_prefix("rusage[").and_then(|rest| rest.strip_suffix(']')) {
+            Some(list) if !["||", "(", "duration", "decay"].iter().any(|joins| list.contains(joins)) => {
+                values.extend(list.split([':', ',']).map(|pair| format!("rusage[{}]", pair.trim())));
+            }
+            _ => values.push(section),
+        }
+    }
+    values.into_iter().map(|value| option.clone().value(value)).collect()
+}
+
+/// What a [part](parts) sets, under one name for all the ways to set it. `None` for those that add up.
+fn setting_of(part: &Native) -> Option<&str> {
+    let value = part.value.as_deref().unwrap_or_default();
+    Some(match part.name.as_str() {
+        "-R" => match value.split_once('[')? {
+            ("rusage", resource) if resource.starts_with("ngpus_") => "-gpu",
+            ("rusage", resource) => resource.split('=').next()?,
+            (section @ ("span" | "affinity"), _) => section,
+            _ => return None,
+        },
+        "-w" | "-f" => return None,
         "-nnodes" => "-n",
         "-oo" => "-o",
         "-eo" => "-e",
@@ -72,14 +133,12 @@ fn setting_of(option: &Native) -> Option<&str> {
     })
 }
 
-/// Takes out of a spec what an option overrides.
-fn make_way(spec: &mut JobSpec, option: &Native) {
-    let Some(setting) = setting_of(option) else { return };
-    let value = option.value.as_deref().unwrap_or_default();
-    let is_exact_count = option.name == "-n" && !value.contains(',');
-    // The CPUs of a single task are LSF's slots on one host.
-    if matches!(setting, "-n" | "span") && spec.layout().tasks == 1 && spec.cpus_per_task.is_some() {
-        (spec.tasks, spec.nodes) = (spec.cpus_per_task.take(), Some(1));
+/// Takes out of a spec what a part of an option overrides.
+fn make_way(spec: &mut JobSpec, part: &Native) {
+    let Some(setting) = setting_of(part) else { return };
+    let is_exact_count = part.name == "-n" && !part.value.as_ref().is_some_and(|value| value.contains(','));
+    if matches!(setting, "-n" | "span") {
+        count_in_slots(spec);
     }
     let features: &[Feature] = match setting {
         "-n" if is_exact_count && spec.nodes == Some(1) => &[Feature::TasksPerNode],
@@ -94,7 +153,6 @@ fn make_way(spec: &mut JobSpec, option: &Native) {
         "-gpu" => &[Feature::Gpus],
         "-W" => &[Feature::TimeLimit],
         "-b" => &[Feature::StartTime],
-        "-wa" | "-wt" => &[Feature::Warning],
         _ => &[],
     };
     for feature in features {
@@ -104,18 +162,37 @@ fn make_way(spec: &mut JobSpec, option: &Native) {
         "-i" => spec.stdin = None,
         "-o" => spec.stdout = None,
         "-e" => spec.stderr = None,
+        // Each is half of a warning, and the other half stays.
+        "-wa" | "-wt" => {
+            if let Some(warning) = spec.warning.take() {
+                spec.native.push(Native::lsf("-wa").value(warning.signal.name()));
+                spec.native.push(Native::lsf("-wt").value(whole_minutes(warning.before).to_string()));
+            }
+        }
         _ => {}
     }
-    // So that one section of a requirement can be replaced, each stands alone.
-    let mut kept = Vec::new();
-    for earlier in spec.native.drain(..) {
-        match &earlier.value {
-            Some(requirement) if earlier.name == "-R" => {
-                kept.extend(sections(requirement).into_iter().map(|section| earlier.clone().value(section)));
+    let is_overridden =
+        |earlier: &Native| earlier.family == Family::Lsf && setting_of(earlier) == Some(setting);
+    for earlier in std::mem::take(&mut spec.native) {
+        match parts(&earlier) {
+            parts if parts.iter().any(is_overridden) => {
+                spec.native.extend(parts.into_iter().filter(|part| !is_overridden(part)))
             }
-            _ => kept.push(earlier),
+            _ => spec.native.push(earlier),
         }
     }
-    kept.retain(|earlier| earlier.family != Family::Lsf || setting_of(earlier) != Some(setting));
-    spec.native = kept;
+}
+
+/// The CPUs of a single task are LSF's slots on one host. What was counted for that task is then counted for the host.
+fn count_in_slots(spec: &mut JobSpec) {
+    if spec.layout().tasks > 1 || spec.cpus_per_task.is_none() {
+        return;
+    }
+    (spec.tasks, spec.nodes, spec.tasks_per_node) = (spec.cpus_per_task.take(), Some(1), None);
+    if let Some(gpus) = &mut spec.gpus {
+        gpus.scope = GpuScope::Node;
+    }
+    if let Some(HostMemory::PerTask(size)) = spec.memory {
+        spec.memory = Some(HostMemory::PerNode(size));
+    }
 }

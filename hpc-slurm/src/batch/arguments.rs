@@ -1,7 +1,7 @@
 //! Arguments of sbatch, laid over a spec.
 
 use hpc_core::{
-    Family, JobSpec, Native, Result,
+    Family, GpuMode, GpuRequest, JobSpec, Native, Result,
     backend::{Feature, Word},
     batch::Reading,
 };
@@ -13,7 +13,10 @@ use crate::{lower::feature_of, options};
 ///
 /// They are read as a script's directives are. Each overrides the field or native option that says the same, and the
 /// rest of the spec stays. `--dependency` and `--export=ALL,...` add to what the spec has, and `--gres` replaces only
-/// the resources that it names. A GPU option goes to Slurm as written.
+/// the resources that it names.
+///
+/// A GPU option that gives only a number changes only the count, so the spec's card, memory and mode still hold. Any
+/// other goes to Slurm as written, with a remark if the spec had asked for more than a number.
 ///
 /// ```
 /// use hpc_slurm::{batch, prelude::*};
@@ -41,6 +44,8 @@ pub fn apply_arguments<S: Into<String>>(
 }
 
 pub(super) fn lay_over(mut spec: JobSpec, directives: Vec<Directive>, is_at_home: bool) -> Result<Reading> {
+    let is_particular = |gpus: &GpuRequest| !gpus.is_for_any_gpu() || gpus.mode != GpuMode::Dedicated;
+    let particular_gpus = spec.gpus.clone().filter(is_particular);
     for directive in &directives {
         make_way(&mut spec, &directive.long, directive.value.as_deref().unwrap_or_default());
     }
@@ -55,6 +60,15 @@ pub(super) fn lay_over(mut spec: JobSpec, directives: Vec<Directive>, is_at_home
     let own_counts: Vec<Feature> =
         counts.into_iter().filter(|(long, _)| !is_given(long)).map(|(_, own)| own).collect();
     let mut reading = set_fields(spec.into(), directives, is_at_home)?;
+    match (particular_gpus, &mut reading.spec.gpus) {
+        (None, _) => {}
+        (Some(own), Some(gpus)) if own == *gpus => {}
+        (Some(mut own), Some(gpus)) if gpus.is_for_any_gpu() => {
+            (own.count, own.scope, own.as_written) = (gpus.count, gpus.scope, None);
+            *gpus = own;
+        }
+        (Some(own), _) => reading.remarks.push(format!("the arguments replace the request for {own}")),
+    }
     // The spec's own counts give way as far as they contradict those that were given.
     if own_counts.len() < counts.len() {
         for feature in own_counts {
@@ -83,6 +97,9 @@ fn make_way(spec: &mut JobSpec, long: &str, value: &str) {
         ("output", _) => spec.stdout = None,
         ("error", _) => spec.stderr = None,
         _ => {}
+    }
+    if long == "tres-per-task" && value.split(',').any(|entry| entry.starts_with("cpu")) {
+        spec.cpus_per_task = None;
     }
     let resource = |entry: &str| entry.split([':', '=']).next().map(str::to_owned);
     let is_overridden = |earlier: &Native| {
