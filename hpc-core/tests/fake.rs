@@ -113,6 +113,27 @@ async fn a_plain_fake_takes_any_native_option_and_is_no_other_fake() {
     assert_eq!(namesake.attach(&job.reference()).await.unwrap_err().kind(), ErrorKind::Invalid);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_card_has_the_size_that_its_nodes_features_tell() {
+    let cluster =
+        FakeCluster::with([Node::new("n1", 8).features(["gpumem80g"]).gpus(NodeGpus::new("a100", 1))], []);
+    cluster.on("work", [Run::completes(MINUTE).uses_gpu_memory(Memory::gib(60))]);
+    assert!(
+        run(&cluster, JobSpec::new("work").gpus(GpuRequest::new(1).memory(Memory::gib(70))))
+            .await
+            .1
+            .is_success()
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_script_that_panics_fails_the_wait() {
+    let cluster = FakeCluster::new();
+    cluster.script(|_, _| panic!("a fault of the test"));
+    let job = Client::new(cluster).submit(JobSpec::new("work")).await.unwrap();
+    assert_eq!(job.wait().await.unwrap_err().kind(), ErrorKind::Internal);
+}
+
 /// A mock on which a job vanishes from the queue and is found in history, unless one of those calls is left out.
 fn mock_without(call: &str) -> MockScheduler {
     let mut mock = if call == "capabilities" { MockScheduler::new() } else { MockScheduler::cluster() };

@@ -45,6 +45,12 @@ async fn arguments_of_sbatch_override_fields() {
         (spec(), "--gpus=a100:2", "--gres=gpu:1 => --gpus=a100:2"),
         (spec(), "--gres=none", "--gres=gpu:1 =>"),
         (spec(), "--gres=tmp:5", "--gres=gpu:1 => --gres=gpu:1,tmp:5"),
+        (
+            spec().gpus(GpuRequest::new(1).card("a100")),
+            "--gres=gpu:2",
+            "--gres=gpu:a100:1 => --gres=gpu:a100:2",
+        ),
+        (spec(), "--tres-per-task=cpu=2", "--cpus-per-task=4 => --tres-per-task=cpu=2"),
         (spec(), "--cpus-per-gpu=2", "--cpus-per-task=4 => --cpus-per-gpu=2"),
         (spec(), "-o %N.log", "--output=/own.log => --output=%N.log"),
         (spec().feature("old"), "-C (a|b)&c", "--constraint=old => --constraint=(a|b)&c"),
@@ -76,7 +82,18 @@ async fn arguments_of_bsub_override_fields() {
     for (arguments, expected) in [
         ("-q gpu -W 2:00", "-q cpu -W 0:10 => -q gpu -W 2:00"),
         ("-n 8", "-n 4 => -n 8"),
-        ("-gpu num=2", "-gpu num=1/host:mode=shared:j_exclusive=yes => -gpu num=2"),
+        (
+            "-gpu num=2",
+            "-gpu num=1/host:mode=shared:j_exclusive=yes => -gpu num=2/host:mode=shared:j_exclusive=yes",
+        ),
+        (
+            "-gpu mode=exclusive_process:glink=yes",
+            "-gpu num=1/host:mode=shared:j_exclusive=yes => -gpu num=1/host:mode=exclusive_process:j_exclusive=yes:glink=yes",
+        ),
+        (
+            "-R rusage[mem=80:ngpus_excl_p=1]",
+            "-R rusage[mem=4G/host] span[hosts=1] -M 4G -gpu num=1/host:mode=shared:j_exclusive=yes => -R span[hosts=1] -R rusage[mem=80:ngpus_excl_p=1]",
+        ),
         ("-M 9000", "-R rusage[mem=4G/host] span[hosts=1] -M 4G => -R span[hosts=1] -M 9000"),
         (
             "-R span[ptile=2]",
@@ -86,6 +103,38 @@ async fn arguments_of_bsub_override_fields() {
     ] {
         assert_eq!(changes(&client, spec(), arguments).await, expected, "{arguments}");
     }
+    let reserving = JobSpec::new("train").native(Native::lsf("-R").value("rusage[mem=1:ngpus=2]"));
+    let warned = spec().warning(Signal::Usr1, Duration::from_secs(120));
+    for (spec, arguments, expected) in [
+        (reserving, "-R rusage[mem=80]", "-R rusage[mem=1:ngpus=2] => -R rusage[ngpus=2] -R rusage[mem=80]"),
+        (spec().gpus(GpuRequest::new(1).per_task()), "-n 8", "-n 4 => -n 8"),
+        (warned, "-wa USR2", "-wa USR1 -wt 0:02 => -wt 2 -wa USR2"),
+    ] {
+        assert_eq!(changes(&client, spec, arguments).await, expected, "{arguments}");
+    }
+}
+
+#[test]
+fn replacing_a_particular_gpu_gets_a_remark() {
+    let spec = spec().gpus(GpuRequest::new(1).memory(Memory::gib(40)));
+    let remarks = |arguments: &[&str]| {
+        hpc_slurm::batch::apply_arguments(spec.clone(), arguments.to_vec()).unwrap().remarks
+    };
+    assert_eq!(remarks(&["--gres=gpu:t4:1"]), ["the arguments replace the request for 1 GPU with 40G"]);
+    assert!(remarks(&["-G", "2"]).is_empty() && remarks(&["-p", "gpu"]).is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fake_gives_the_gpus_of_an_argument_or_refuses() {
+    let [slurm, lsf] =
+        [Slurm::model(), Lsf::model()].map(|model| client(FakeCluster::new().standing_for(model)));
+    let gpus = async |client: &Client, arguments: [&str; 2]| {
+        let spec = client.apply_arguments(JobSpec::new("train"), arguments).await?.spec;
+        hpc_sdk::Result::<u32>::Ok(client.submit(spec).await?.wait().await?.record().gpus[0].count)
+    };
+    assert_eq!(gpus(&slurm, ["--gpus", "a100:3"]).await, Ok(3));
+    assert_eq!(gpus(&lsf, ["-R", "rusage[ngpus_physical=2,mem=8000]"]).await, Ok(2));
+    assert_eq!(gpus(&slurm, ["--gres", "shard:1"]).await.unwrap_err().kind(), ErrorKind::Unsupported);
 }
 
 #[tokio::test]
@@ -98,6 +147,8 @@ async fn a_wrong_argument_is_named() {
         (&slurm, &["--wrap=ls"], "--wrap changes what sbatch does"),
         (&slurm, &["job.sh"], "with no script or program"),
         (&slurm, &["--partition gpu"], "several arguments in one"),
+        (&slurm, &["--gres=gpu:2 --mem=1G"], "several arguments in one"),
+        (&lsf, &["-q gpu"], "several arguments in one"),
         (&slurm, &["-p"], "--partition needs a value"),
         (&lsf, &["-K"], "it changes what bsub does"),
         (&lsf, &["--partition=gpu"], "is not an option of bsub"),

@@ -27,9 +27,9 @@ use crate::{
 pub(crate) struct Policy {
     /// As in [`Rules::reasons`]. The first words of each are shown.
     pub(crate) reasons: &'static [(Reason, &'static [&'static str])],
-    /// The signal with which a job is asked to end.
-    pub(crate) stop_signal: Signal,
-    /// How long it then has before KILL.
+    /// The signals with which a job is asked to end, one after the other, before KILL.
+    pub(crate) stop_signals: &'static [Signal],
+    /// How long it has after each.
     pub(crate) kill_wait: Duration,
     /// How long a requeued job waits before it may start again.
     pub(crate) requeue_delay: Duration,
@@ -45,7 +45,7 @@ impl Default for Policy {
     fn default() -> Self {
         Self {
             reasons: REASONS,
-            stop_signal: Signal::Term,
+            stop_signals: &[Signal::Term],
             kill_wait: Duration::from_secs(10),
             requeue_delay: Duration::ZERO,
             requeues_by_default: true,
@@ -114,9 +114,9 @@ pub(crate) struct Launch {
     /// When it starts, by the cluster's clock.
     #[cfg(feature = "testing")]
     pub(crate) started: SystemTime,
-    /// The first of those cards, for a scripted job that uses its memory.
+    /// Its first node if it has GPUs, for a scripted job that uses their memory.
     #[cfg(feature = "testing")]
-    pub(crate) card: Option<crate::NodeGpus>,
+    pub(crate) node: Option<Node>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -218,7 +218,7 @@ impl Engine {
     async fn supervise(self: Arc<Self>, launch: Launch, mut orders: mpsc::UnboundedReceiver<Order>) {
         let (id, limit, warning) =
             (launch.id.clone(), launch.submission.spec().time_limit, launch.submission.spec().warning);
-        let kill_wait = self.ledger().policy.kill_wait;
+        let Policy { stop_signals, kill_wait, .. } = self.ledger().policy;
         let (relay, relayed) = mpsc::unbounded_channel();
         let timers = async {
             if let Some(limit) = limit {
@@ -233,8 +233,10 @@ impl Engine {
             while let Some(order) = orders.recv().await {
                 let _ = relay.send(order);
                 if matches!(order, Order::Stop(_)) {
-                    sleep(kill_wait).await;
-                    let _ = relay.send(Order::Stop(Signal::Kill));
+                    for signal in stop_signals.iter().skip(1).chain([&Signal::Kill]) {
+                        sleep(kill_wait).await;
+                        let _ = relay.send(Order::Stop(*signal));
+                    }
                 }
             }
         };

@@ -27,7 +27,7 @@ impl Lsf {
         model.id_spelling = Some(Arc::new(ids::Spelling));
         model.interpret = interpret;
         // bkill sends INT, TERM and KILL, 10 seconds apart.
-        (model.stop_signal, model.kill_wait) = (Signal::Int, Duration::from_secs(20));
+        (model.stop_signals, model.kill_wait) = (&[Signal::Int, Signal::Term], Duration::from_secs(10));
         (model.requeue_delay, model.requeues_by_default) = (Duration::ZERO, false);
         model.cancels_on_kill = false;
         model

@@ -293,9 +293,10 @@ impl Ledger {
             #[cfg(feature = "testing")]
             started: self.now,
             #[cfg(feature = "testing")]
-            card: grants
+            node: grants
                 .first()
-                .and_then(|grant| Some(self.slots.nodes[grant.node].gpus[grant.gpus.first()?.0].clone())),
+                .filter(|grant| !grant.gpus.is_empty())
+                .map(|grant| self.slots.nodes[grant.node].clone()),
         };
         let (orders, received) = mpsc::unbounded_channel();
         (task.grants, task.orders, task.started) = (grants, Some(orders), Some(self.now));
@@ -306,7 +307,10 @@ impl Ledger {
 
     /// Ends the running tasks that an id means. With `Pending` as their fate, they are requeued.
     pub(crate) fn stop(&mut self, id: &JobId, fate: JobState) {
-        let signal = if fate == JobState::NodeFailure { Signal::Kill } else { self.policy.stop_signal };
+        let signal = match self.policy.stop_signals.first() {
+            Some(first) if fate != JobState::NodeFailure => *first,
+            _ => Signal::Kill,
+        };
         for at in self.find(id).into_iter().flatten() {
             let Some(task) = self.task(id.number(), at) else { continue };
             if let Some(orders) = &task.orders {

@@ -1,8 +1,8 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    Error, ErrorKind, GpuPlan, IdSpelling, JobSpec, Queue, Result, Rules, Signal, Submission,
-    inprocess::Policy, submission::streams, units::whole_minutes,
+    Error, ErrorKind, GpuPlan, IdSpelling, JobSpec, Native, OptionRole, Queue, Result, Rules, Signal,
+    Submission, inprocess::Policy, submission::streams, units::whole_minutes,
 };
 
 /// A kind of scheduler that a [`FakeCluster`](super::FakeCluster) can [stand for](super::FakeCluster::standing_for).
@@ -16,11 +16,11 @@ pub struct Model {
     /// The backend's spelling of ids.
     pub id_spelling: Option<Arc<dyn IdSpelling>>,
     /// Refuses what the backend or its scheduler would. Otherwise it gives the submission's spec, with the fields set
-    /// that its native options stand for.
+    /// that its native options stand for, and with only those options left that no field can say.
     pub interpret: fn(&Submission) -> Result<JobSpec>,
-    /// The signal with which a job is asked to end.
-    pub stop_signal: Signal,
-    /// How long it then has before it is killed.
+    /// The signals with which a job is asked to end, one after the other. Then it is killed.
+    pub stop_signals: &'static [Signal],
+    /// How long it has after each.
     pub kill_wait: Duration,
     /// How long a requeued job waits before it may start again.
     pub requeue_delay: Duration,
@@ -40,7 +40,7 @@ impl Model {
             rules,
             id_spelling: None,
             interpret: |submission| Ok(submission.spec().clone()),
-            stop_signal: Signal::Term,
+            stop_signals: &[Signal::Term],
             kill_wait: Duration::from_secs(30),
             requeue_delay: Duration::from_secs(120),
             requeues_by_default: true,
@@ -52,7 +52,7 @@ impl Model {
     pub(super) fn policy(&self) -> Policy {
         Policy {
             reasons: self.rules.reasons,
-            stop_signal: self.stop_signal,
+            stop_signals: self.stop_signals,
             kill_wait: self.kill_wait,
             requeue_delay: self.requeue_delay,
             requeues_by_default: self.requeues_by_default,
@@ -64,6 +64,19 @@ impl Model {
     /// The submission with its native options in effect.
     pub(super) fn take(&self, submission: &Submission) -> Result<Submission> {
         let mut spec = (self.interpret)(submission)?;
+        let asks_for_gpus = |option: &&Native| {
+            matches!((self.rules.role_of)(option), OptionRole::GpusOnEachNode | OptionRole::GpusAnywhere)
+        };
+        // The job would run with no GPU, where a cluster gives it one.
+        if spec.gpus.is_none()
+            && let Some(option) = spec.native.iter().find(asks_for_gpus)
+        {
+            let error =
+                Error::unsupported("native", format!("the fake cannot tell which GPUs {option} means"));
+            return Err(
+                error.with_hint("ask for whole GPUs of one card in one option, or use a `GpuRequest`")
+            );
+        }
         spec.native = submission.native().to_vec();
         let mut job = Submission { spec, ..submission.clone() };
         if let (None, Some(gpus)) = (&job.gpus, &job.spec.gpus) {

@@ -1,6 +1,9 @@
 //! How the fake answers a client, faults included.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    sync::atomic::Ordering,
+    time::{Duration, SystemTime},
+};
 
 use async_trait::async_trait;
 use tokio::time::sleep;
@@ -16,6 +19,11 @@ const MESSAGE_TIMEOUT: Duration = Duration::from_secs(10);
 impl FakeCluster {
     /// Logs a call, and lets the faults have their way with it.
     fn receive(&self, call: Call) -> Result<SystemTime> {
+        if self.scripted.as_ref().is_some_and(|scripted| scripted.has_panicked.load(Ordering::Relaxed)) {
+            let error =
+                Error::new(ErrorKind::Internal, "a closure that was given to `FakeCluster::script` panicked");
+            return Err(error.with_hint("its message is in the test's output"));
+        }
         let (now, mut conditions) = (self.engine.now(), self.conditions());
         conditions.calls.push(call);
         let is_calm = conditions.down_until.max(conditions.accounting_down_until) <= Some(now);

@@ -1,8 +1,12 @@
 //! Playing a [`Run`] in place of a job's program.
 
 use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, SystemTime},
 };
 
@@ -34,6 +38,8 @@ pub(super) struct Scripted {
     /// Folders that the cluster has, with all below them, although this machine may not.
     pub(super) folders: Mutex<Vec<PathBuf>>,
     pub(super) logs: Mutex<Logs>,
+    /// Whether a rule has. Every call then fails, so that the test does.
+    pub(super) has_panicked: AtomicBool,
 }
 
 /// A line of output, and how long after the start it is written.
@@ -47,7 +53,11 @@ struct Line {
 #[async_trait]
 impl Executor for Scripted {
     async fn run(&self, launch: Launch, orders: UnboundedReceiver<Order>) -> Exit {
-        let (run, logs) = (self.run_of(&launch), lock(&self.logs).clone());
+        let Ok(run) = catch_unwind(AssertUnwindSafe(|| self.run_of(&launch))) else {
+            self.has_panicked.store(true, Ordering::Relaxed);
+            return std::future::pending().await;
+        };
+        let logs = lock(&self.logs).clone();
         if let Err(failure) = self.set_up(&launch, &logs).await {
             let reason = Some(failure.to_string());
             return Exit { code: Some(1), start_failure: Some(failure), reason, ..Exit::default() };
@@ -130,8 +140,10 @@ fn log_paths(launch: &Launch) -> [PathBuf; 2] {
 
 fn lack_of_gpu_memory(run: &Run, launch: &Launch) -> Option<String> {
     let needed = run.gpu_memory?;
-    let Some(card) = &launch.card else { return Some("no GPU was found\n".into()) };
-    let size = GpuFacts::of(card).memory?;
+    let (Some(node), Some((card, _))) = (&launch.node, launch.gpus.first()) else {
+        return Some("no GPU was found\n".into());
+    };
+    let size = GpuFacts::of_node(node).get(*card)?.memory?;
     (size < needed).then(|| format!("out of GPU memory: {needed:#} is needed, and the card has {size:#}\n"))
 }
 
@@ -174,7 +186,7 @@ async fn play(
         }
         if Instant::now() >= end {
             return match ending {
-                Ending::Exit(code) => Exit { code: Some(code), ..Exit::default() },
+                Ending::Exit(code) => Exit { code: Some(code & 0xff), ..Exit::default() },
                 Ending::Stopped(state) => Exit { verdict: Some(state), ..Exit::default() },
             };
         }
