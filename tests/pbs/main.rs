@@ -50,6 +50,8 @@ async fn ids_are_spelt_its_own_way() {
     let id = client.parse_id("12[3].server").await.unwrap();
     assert_eq!(client.list().await.unwrap()[1].id.to_string(), "12[3].server");
     assert_eq!(client.parse_id("12[3].elsewhere").await.unwrap_err().kind(), ErrorKind::Invalid);
+    let unknown = client.job(client.parse_id("99").await.unwrap()).await.unwrap_err();
+    assert!(unknown.to_string().contains("job 99.server"), "{unknown}");
     client.job(id).await.unwrap().cancel().await.unwrap();
     assert_eq!(task.wait().await.unwrap().id().to_string(), "12[3].server");
     assert_eq!(serde_json::to_string(task.id()).unwrap(), r#""12_3""#);

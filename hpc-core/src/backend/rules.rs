@@ -141,7 +141,8 @@ pub struct GpuRules {
     pub counts_shares: bool,
     /// Whether it selects by a card's name, as the nodes list it.
     pub selects_card: bool,
-    /// Whether it selects by the memory that is free on each device.
+    /// Whether it selects by the memory that is free on each device. Otherwise, no part of a shared GPU is reserved
+    /// unless it counts shares.
     pub selects_memory: bool,
     /// Whether it selects by vendor. It then gives AMD's cards only to a job that asks for them.
     pub selects_vendor: bool,

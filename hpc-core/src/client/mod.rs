@@ -227,7 +227,7 @@ impl Client {
         &self,
         ids: impl IntoIterator<Item = I>,
     ) -> Vec<Result<Vec<JobRecord>>> {
-        let ids: Vec<JobId> = ids.into_iter().map(Into::into).collect();
+        let ids = self.spelt(ids);
         let found = self.0.tracker.identify(&ids).await.into_iter();
         let records = found.map(|tasks| Ok(tasks?.into_iter().map(find::record_of).collect()));
         let mut results: Vec<Result<Vec<JobRecord>>> = records
@@ -266,7 +266,7 @@ impl Client {
 
     /// [`job`](Self::job) for many ids, in one batch.
     pub async fn jobs<I: Into<JobId>>(&self, ids: impl IntoIterator<Item = I>) -> Vec<Result<Job>> {
-        let ids: Vec<JobId> = ids.into_iter().map(Into::into).collect();
+        let ids = self.spelt(ids);
         let found = self.0.tracker.attach_ids(&ids).await;
         let job = |(job, id): (Result<Tracked>, &JobId)| match job {
             Ok(job) => Ok(self.published(job)),
@@ -366,7 +366,7 @@ impl Client {
         action: Action,
         ids: impl IntoIterator<Item = I>,
     ) -> Vec<Result<()>> {
-        let ids: Vec<JobId> = ids.into_iter().map(Into::into).collect();
+        let ids = self.spelt(ids);
         self.0.tracker.control_ids(action, &ids).await
     }
 
@@ -448,6 +448,13 @@ impl Client {
         apply(spec, &arguments)
     }
 
+    /// The caller's ids as errors should show them.
+    fn spelt<I: Into<JobId>>(&self, ids: impl IntoIterator<Item = I>) -> Vec<JobId> {
+        let mut ids: Vec<JobId> = ids.into_iter().map(Into::into).collect();
+        self.0.cluster.spell(&mut ids);
+        ids
+    }
+
     /// Reads an id that a person gave: in the portable form, such as `41_3`, or as this cluster's scheduler writes it.
     ///
     /// LSF counts an array's elements from 1, so there `41[4]` is task `41_3`.
@@ -456,13 +463,25 @@ impl Client {
     ///
     /// [`Invalid`](ErrorKind::Invalid) if it is neither, or the scheduler's if it had to be asked for its spelling.
     pub async fn parse_id(&self, text: &str) -> Result<JobId> {
-        let error = match text.parse() {
-            Ok(id) => return Ok(id),
+        let error: Error = match text.parse() {
+            Ok(mut id) => {
+                self.0.cluster.spell([&mut id]);
+                return Ok(id);
+            }
             Err(error) => error,
         };
         let site = self.0.cluster.site().await?;
         let id = site.capabilities.id_spelling.as_ref().and_then(|spelling| spelling.read(text.trim()));
-        let mut id = id.filter(|id| id.number() > 0).ok_or(error)?;
+        let Some(mut id) = id.filter(|id| id.number() > 0) else {
+            let mut example = JobId::new(41).task(3);
+            site.spell(&mut example);
+            let is_portable = example.to_string() == example.portable();
+            return Err(if is_portable {
+                error
+            } else {
+                error.with_hint(format!("here, task 3 of job 41 is {example}"))
+            });
+        };
         site.spell(&mut id);
         Ok(id)
     }

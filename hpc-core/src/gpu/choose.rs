@@ -177,7 +177,9 @@ impl<'a> Chooser<'a> {
         if outcomes.is_empty() && !right.is_empty() {
             let cause =
                 format!("{} cannot be told to give {} and no other", self.rules.family, self.wish.request);
-            return Err(Error::unsupported("gpus", cause).with_hint("name a queue that has only such GPUs"));
+            let hint =
+                format!("it could pick any of {}; ask for what all have, or name a queue", offer(&scope));
+            return Err(Error::unsupported("gpus", cause).with_hint(hint));
         }
 
         let default = self.inventory.default_queue().filter(|_| self.spec.queue.is_none());

@@ -76,8 +76,13 @@ fn conflict(site: &Site, item: &Item, holder: &Holder) -> Option<Error> {
         (_, fields) if fields.is_empty() => "with a different spec".to_owned(),
         (_, fields) => format!("which differs in `{}`", fields.join("`, `")),
     };
-    let job = job_id(holder)
-        .map_or_else(|| format!("submission {}", holder.submitted.tag), |id| format!("job {id}"));
+    let job = match job_id(holder) {
+        Some(mut id) => {
+            site.spell(&mut id);
+            format!("job {id}")
+        }
+        None => format!("submission {}", holder.submitted.tag),
+    };
     let (name, hint) = match ContentKeys::parse(&key.name) {
         Some((list, _)) => {
             (format!("this entry of {list:?}"), "submit the list as before, or under another key")
