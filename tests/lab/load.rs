@@ -41,12 +41,13 @@ async fn large_workloads_take_few_requests() {
         let count = requests(&lab);
         assert!(count == 1 || !has_light_requests, "{count}");
 
-        // After a second, a cancel first makes sure that a sample of the ids still means these jobs.
+        // After a second, a cancel first makes sure that a sample of the ids still means these jobs. By REST, that
+        // is a request for each array in the sample.
         tokio::time::sleep(Duration::from_millis(1100)).await;
         assert!(
             client.cancel_all(sweep.iter().chain(distinct.iter().flatten())).await.iter().all(Result::is_ok)
         );
         let count = requests(&lab);
-        assert!(count <= 2 || !has_light_requests, "{count}");
+        assert!(count <= 8 || !has_light_requests, "{count}");
     }
 }

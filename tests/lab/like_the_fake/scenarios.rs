@@ -140,11 +140,11 @@ async fn handles_a_signal(w: &World<'_>) {
 }
 
 async fn ignores_a_signal(w: &World<'_>) {
-    signal(w, Program::exits(0, 15).ignores(Signal::Usr2), Signal::Usr2).await;
+    signal(w, Program::exits(0, 40).ignores(Signal::Usr2), Signal::Usr2).await;
 }
 
 async fn outlives_a_harmless_signal(w: &World<'_>) {
-    signal(w, Program::exits(0, 15), Signal::Urg).await;
+    signal(w, Program::exits(0, 40), Signal::Urg).await;
 }
 
 async fn is_not_signalled_or_requeued_while_held(w: &World<'_>) {
@@ -154,7 +154,7 @@ async fn is_not_signalled_or_requeued_while_held(w: &World<'_>) {
 }
 
 async fn goes_on_when_held_while_running(w: &World<'_>) {
-    let watched = w.start(w.spec(Program::exits(0, 15))).await;
+    let watched = w.start(w.spec(Program::exits(0, 40))).await;
     w.tell_result(watched.job.hold().await);
     w.tell_result(watched.job.release().await);
     w.finish(watched).await;
@@ -222,15 +222,16 @@ async fn ends_when_its_node_fails(w: &World<'_>) {
 async fn waits_for_another_job(w: &World<'_>) {
     let first = w.submit(w.spec(Program::brief(0)).hold(true)).await.job;
     let second = w.submit(w.spec(Program::brief(0)).after(&first)).await;
-    sleep(seconds(10)).await;
     w.tell_why(&second.job).await;
     first.release().await.unwrap();
     w.finish(second).await;
 }
 
 async fn is_cancelled_when_another_job_fails(w: &World<'_>) {
-    let first = w.submit(w.spec(Program::brief(1))).await.job;
-    let second = w.run(w.spec(Program::brief(0)).after(&first)).await;
+    let first = w.submit(w.spec(Program::brief(1)).hold(true)).await.job;
+    let second = w.submit(w.spec(Program::brief(0)).after(&first)).await;
+    first.release().await.unwrap();
+    let second = w.finish(second).await;
     w.tell_why(&second).await;
     first.wait().await.unwrap();
     w.tell_result(w.client.submit(w.spec(Program::brief(0)).after(&first)).await);
@@ -273,7 +274,7 @@ async fn gets_gpus_by_a_native_option(w: &World<'_>) {
 }
 
 async fn has_one_task_signalled_and_one_cancelled(w: &World<'_>) {
-    let array = w.submit(w.spec(Program::exits(0, 20)).array(Array::new(3).max_running(2))).await.job;
+    let array = w.submit(w.spec(Program::exits(0, 40)).array(Array::new(3).max_running(2))).await.job;
     let tasks = array.tasks();
     while tasks[0].status().await.unwrap().state != JobState::Running {
         sleep(seconds(1)).await;

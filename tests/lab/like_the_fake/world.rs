@@ -37,7 +37,7 @@ impl Program {
 
     /// Long enough to be seen running.
     pub(super) fn brief(code: i32) -> Self {
-        Self::exits(code, 8)
+        Self::exits(code, 20)
     }
 
     pub(super) fn endless() -> Self {
@@ -189,7 +189,12 @@ impl<'a> World<'a> {
     }
 
     pub(super) async fn tell_why(&self, job: &Job) {
-        let why = job.why().await.unwrap();
+        let mut why = job.why().await.unwrap();
+        // Slurm gives a waiting job its reason when it next schedules.
+        while why.record.state == JobState::Pending && why.record.reason.is_none() {
+            sleep(seconds(1)).await;
+            why = job.why().await.unwrap();
+        }
         self.tell(format!("{} for {:?}", why.record.state, why.cause));
     }
 
