@@ -111,6 +111,14 @@ impl Scripted {
         if !is_pretended(workdir) && !workdir.is_dir() {
             return Err(StartFailure::Workdir);
         }
+        let spec = job.spec();
+        if spec.stdin.is_none()
+            && spec.stdout.is_none()
+            && spec.stderr.is_none()
+            && !job.has_logs_for_each_task()
+        {
+            return Ok(());
+        }
         let stdin = streams.stdin.as_ref().map(|path| path.for_job(&launch.id));
         // The missing folders of a log are made.
         let can_be_opened = |path: &PathBuf| {
