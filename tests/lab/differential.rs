@@ -154,7 +154,8 @@ async fn generated_specs_ask_for_the_same_either_way() {
         "scontrol create reservation ReservationName=all StartTime=now Duration=600 Users=root Nodes=ALL",
     );
     // With no state folder, a key does not find the other client's job.
-    let clients = lab.clients_with("keeps_state = false".parse().unwrap());
+    // Before 23.11, slurmrestd does not tell that it serves the cluster which has the gate.
+    let clients = lab.clients_with(format!("keeps_state = false\ncluster = {:?}", lab.name).parse().unwrap());
     let gate = clients[0].submit(lab.shell("true").hold(true)).await.unwrap();
     let (specs, expected): (Vec<_>, Vec<_>) = (0..200).map(|seed| generate(&lab, seed, gate.id())).unzip();
 

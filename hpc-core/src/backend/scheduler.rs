@@ -108,6 +108,8 @@ pub struct Capabilities {
     pub cluster: String,
     /// Whether the scheduler gave that name. If it is only the usual one, keys are refused.
     pub is_name_known: bool,
+    /// Whether the name is only that of the way to it, such as a URL. Keys work, and a profile's name goes first.
+    pub is_named_by_route: bool,
     /// What tells it from another cluster of the same name.
     pub address: ClusterAddress,
     /// The scheduler's version.
@@ -149,6 +151,7 @@ impl Capabilities {
             id_spelling: None,
             cluster: cluster.into(),
             is_name_known: true,
+            is_named_by_route: false,
             address: ClusterAddress::default(),
             version: None,
             user: None,

@@ -212,6 +212,7 @@ impl Scheduler for SlurmRest {
             Capabilities::new(rules, crate::values::present(&server.cluster).unwrap_or(&self.url));
         (capabilities.version, capabilities.user) =
             (crate::values::owned(&server.release), self.acting_user().await?);
+        capabilities.is_named_by_route = crate::values::present(&server.cluster).is_none();
         // Where neither the token nor the server names the user, it is the local one.
         capabilities.runner = Some(Arc::new(LocalRunner));
         capabilities.address.host.clone_from(&server.controller);

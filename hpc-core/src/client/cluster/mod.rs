@@ -127,7 +127,12 @@ impl Cluster {
         } else {
             format!("it is on another cluster that is also named {:?}", other.name)
         };
-        Err(Error::new(ErrorKind::Invalid, cause).with_hint("use a client for that cluster"))
+        let hint = if self.site().await?.capabilities.is_named_by_route {
+            "use a client for that cluster; if this is it, set `cluster` in the profile to its name"
+        } else {
+            "use a client for that cluster"
+        };
+        Err(Error::new(ErrorKind::Invalid, cause).with_hint(hint))
     }
 
     async fn capabilities(&self) -> Result<Capabilities> {

@@ -42,7 +42,9 @@ impl Site {
         let profile = cluster.profile();
         profile.validate()?;
         let mut capabilities = briefly(|| cluster.capabilities()).await?;
-        if let (false, Some(name)) = (capabilities.is_name_known, &profile.cluster) {
+        if let Some(name) = &profile.cluster
+            && (!capabilities.is_name_known || capabilities.is_named_by_route)
+        {
             (capabilities.cluster, capabilities.is_name_known) = (name.clone(), true);
         }
         let files = Files::of(&capabilities);
