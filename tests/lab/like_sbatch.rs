@@ -102,7 +102,9 @@ fn cases(lab: &Lab) -> Vec<Case> {
     let ranks = script("#!/bin/bash", "-n 2", &format!("trap 'echo trapped' USR1; srun {count}; echo after"));
     add("a trap and ranks", ranks, Some(["scancel --full -s USR1"; 2]));
     let ignores = "trap '' USR1; srun sh -c ': >signals.ready; sleep 3; : >signals'; echo $?";
-    add("an ignored warning", script("#!/bin/bash", "-t 60 --signal=B:USR1", ignores), Some(usr1));
+    // Slurm sends such a warning to the batch shell alone.
+    let warning = ["scancel --batch -s USR1"; 2];
+    add("an ignored warning", script("#!/bin/bash", "-t 60 --signal=B:USR1", ignores), Some(warning));
     let ranks = script("#!/bin/sh", "-n 2", &format!("srun {count}; echo after"));
     add("the ranks of sh", ranks, Some(["scancel -s USR1", "hpc signal USR1"]));
 
