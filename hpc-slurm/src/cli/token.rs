@@ -32,6 +32,9 @@ impl Slurm {
             {
                 sbatch.env.push(("SLURM_EXPORT_ENV".into(), list));
             }
+        } else {
+            // Without this, 26.05 gives the job none of the file's variables.
+            sbatch.args.insert(0, "--export=ALL".into());
         }
         // sbatch sets this one before it turns to the file.
         if let Some(hint) = sbatch
