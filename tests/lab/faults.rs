@@ -44,7 +44,9 @@ async fn a_frozen_controller_doubles_nothing() {
     let (jobs, ()) =
         tokio::join!(join_all((0..3).map(|_| submit(&clients, lab.shell("echo >>runs; exit 3")))), thaw);
     assert_eq!(outcomes(&jobs.concat()).await, ["failed (exit code 3)"; 6]);
-    assert_eq!((lab.shown().len(), runs(&lab)), (8, 6));
+    // A submission that was made void may still be queued at the thaw. It runs nothing, and is not listed.
+    lab.until(r#"test -z "$(squeue -h)""#);
+    assert_eq!((clients[0].list().await.unwrap().len(), runs(&lab)), (8, 6));
 }
 
 #[tokio::test]
@@ -67,6 +69,10 @@ async fn jobs_run_while_accounting_is_down_and_slurmrestd_restarts() {
     let clients = lab.clients();
     lab.daemon("stop", "slurmdbd");
     let mut jobs = submit(&clients, lab.shell("echo >>runs; sleep 3; exit 3")).await;
+    // With no accounting, only the fence can settle a cut reply, and a job has to show first that the nodes reach it.
+    while jobs.iter().any(|job| job.state() == JobState::Pending) {
+        sleep(SECOND / 10).await;
+    }
     lab.daemon("stop", "slurmrestd");
     let restart = async {
         sleep(8 * SECOND).await;
