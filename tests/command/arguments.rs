@@ -115,6 +115,13 @@ async fn arguments_of_bsub_override_fields() {
 }
 
 #[test]
+fn replacing_resources_that_cannot_be_parted_gets_a_remark() {
+    let spec = JobSpec::new("train").native(Native::lsf("-R").value("rusage[mem=1:ngpus=2:duration=5]"));
+    let reading = hpc_lsf::batch::apply_arguments(spec, ["-R", "rusage[mem=80]"]).unwrap();
+    assert_eq!(reading.remarks, ["the arguments replace all of rusage[mem=1:ngpus=2:duration=5]"]);
+}
+
+#[test]
 fn replacing_a_particular_gpu_gets_a_remark() {
     let spec = spec().gpus(GpuRequest::new(1).memory(Memory::gib(40)));
     let remarks = |arguments: &[&str]| {

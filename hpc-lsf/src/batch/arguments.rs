@@ -51,6 +51,7 @@ pub(super) fn lay_over(mut spec: JobSpec, options: Vec<(Native, Word)>, is_at_ho
         }
         let gpus = spec.gpus.clone();
         for part in parts(&option) {
+            remarks.extend(remark_on_joined_resources(&spec, &part));
             make_way(&mut spec, &part);
         }
         if let Some(gpus) = gpus
@@ -68,6 +69,15 @@ pub(super) fn lay_over(mut spec: JobSpec, options: Vec<(Native, Word)>, is_at_ho
     set_fields(&mut reading, rest, is_at_home)?;
     reading.spec.name = reading.spec.name.or(name);
     Ok(reading)
+}
+
+/// Resources that are joined by `||` or a duration cannot be parted, so replacing one replaces them all.
+fn remark_on_joined_resources(spec: &JobSpec, part: &Native) -> Option<String> {
+    let setting = setting_of(part)?;
+    let replaced = spec.native.iter().flat_map(parts).filter(|earlier| setting_of(earlier) == Some(setting));
+    let mut values = replaced.filter_map(|earlier| earlier.value);
+    let joined = values.find(|value| value.starts_with("rusage[") && value.matches('=').count() > 1)?;
+    Some(format!("the arguments replace all of {joined}"))
 }
 
 /// Lays the keys of `-gpu` over the spec's own request, and says whether it could.
