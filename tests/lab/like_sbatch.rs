@@ -105,6 +105,10 @@ fn cases(lab: &Lab) -> Vec<Case> {
     // Slurm sends such a warning to the batch shell alone.
     let warning = ["scancel --batch -s USR1"; 2];
     add("an ignored warning", script("#!/bin/bash", "-t 60 --signal=B:USR1", ignores), Some(warning));
+    // The slurmrestd of 22.05 can only signal a whole job, as the manual says.
+    if release() != "22.05" {
+        add("an ignored signal", script("#!/bin/bash", "-t 60 --signal=B:USR1", ignores), Some(usr1));
+    }
     let ranks = script("#!/bin/sh", "-n 2", &format!("srun {count}; echo after"));
     add("the ranks of sh", ranks, Some(["scancel -s USR1", "hpc signal USR1"]));
 
