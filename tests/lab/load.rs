@@ -1,4 +1,5 @@
-//! How many requests the controller gets. These counts do not depend on the machine.
+//! How many requests the controller gets. On a busy machine, polls can follow a cancel before it returns, and are
+//! counted with it, so run this by itself.
 
 use std::time::Duration;
 
@@ -42,11 +43,13 @@ async fn large_workloads_take_few_requests() {
         assert!(count == 1 || !has_light_requests, "{count}");
 
         // After a second, a cancel first makes sure that a sample of the ids still means these jobs. By REST, that
-        // is a request for each array in the sample.
+        // is two requests for each array in the sample.
         tokio::time::sleep(Duration::from_millis(1100)).await;
         assert!(
             client.cancel_all(sweep.iter().chain(distinct.iter().flatten())).await.iter().all(Result::is_ok)
         );
+        let kills = lab.out(r"sdiag | sed -n 's/.*REQUEST_KILL_JOBS.*count:\([0-9]*\).*/\1/p'");
+        assert!(kills == "1" || !has_light_requests, "{kills}");
         let count = requests(&lab);
         assert!(count <= 8 || !has_light_requests, "{count}");
     }
