@@ -7,7 +7,7 @@ use std::{
 
 use async_trait::async_trait;
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 use super::{Command, CommandRunner, Output};
 use crate::{Error, ErrorKind, Result, files::blocking, units::format_duration};
@@ -64,16 +64,17 @@ impl CommandRunner for LocalRunner {
         let mut guard = GroupGuard::of(&child);
 
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        let (out, err) = (drain(child.stdout.take(), &mut stdout), drain(child.stderr.take(), &mut stderr));
+        let out = drain(child.stdout.take(), &mut stdout, None);
+        let err = drain(child.stderr.take(), &mut stderr, command.stops_at);
         let whole = async { tokio::try_join!(out, err, child.wait()) };
         let result = tokio::time::timeout(command.deadline, whole).await;
-
         let stderr = String::from_utf8_lossy(&stderr).into_owned();
         let error = match result {
             Ok(Ok((.., status))) => {
                 guard.0 = None;
                 return Ok(Output { code: status.code(), stdout, stderr });
             }
+            Ok(Err(error)) if error.kind() == STOPPED => return Ok(Output { code: None, stdout, stderr }),
             Ok(Err(error)) => Error::new(ErrorKind::Protocol, format!("{}: {error}", command.program)),
             Err(_) => {
                 let cause =
@@ -120,9 +121,27 @@ fn nameless_file() -> io::Result<File> {
     Ok(file)
 }
 
-async fn drain(pipe: Option<impl AsyncRead + Unpin>, into: &mut Vec<u8>) -> io::Result<()> {
+/// How [`drain`] tells that it has read the words at which the command is stopped.
+const STOPPED: io::ErrorKind = io::ErrorKind::Interrupted;
+
+async fn drain(
+    pipe: Option<impl AsyncRead + Unpin>,
+    into: &mut Vec<u8>,
+    stop: Option<&str>,
+) -> io::Result<()> {
     let Some(pipe) = pipe else { return Ok(()) };
-    if pipe.take(MAX_OUTPUT_BYTES).read_to_end(into).await? as u64 == MAX_OUTPUT_BYTES {
+    let mut pipe = pipe.take(MAX_OUTPUT_BYTES);
+    if let Some(words) = stop {
+        let (mut lines, mut start) = (BufReader::new(&mut pipe), 0);
+        while lines.read_until(b'\n', into).await? > 0 {
+            if String::from_utf8_lossy(&into[start..]).contains(words) {
+                return Err(STOPPED.into());
+            }
+            start = into.len();
+        }
+    }
+    pipe.read_to_end(into).await?;
+    if pipe.limit() == 0 {
         return Err(io::Error::other("it printed over 2 GiB"));
     }
     Ok(())

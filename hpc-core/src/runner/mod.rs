@@ -159,6 +159,9 @@ pub struct Command {
     pub filter: EnvFilter,
     /// How long it may take.
     pub deadline: Duration,
+    /// Words on standard error by which it says that it will sleep and try again. A runner that can kills it there,
+    /// and gives an [`Output`] with no code.
+    pub stops_at: Option<&'static str>,
 }
 
 impl Command {
@@ -172,6 +175,7 @@ impl Command {
             env: Vec::new(),
             filter: EnvFilter::default(),
             deadline: Duration::from_secs(60),
+            stops_at: None,
         }
     }
 }
