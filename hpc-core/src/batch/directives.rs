@@ -28,6 +28,8 @@ pub struct Syntax {
     pub borrowed_markers: &'static [&'static str],
     /// Whether directives count only until the first command, and not anywhere.
     pub stops_at_commands: bool,
+    /// Whether a directive may have blanks before and after its `#`, and a `#` inside a word.
+    pub is_lenient: bool,
     /// What the names of the variables that it sets in a job start with.
     pub variable_prefix: Option<&'static str>,
     /// Some of those variables, each with bash for its value under any other scheduler.
@@ -56,7 +58,7 @@ impl Word {
 
     /// The words of a directive's line, after its marker.
     pub fn split(rest: &str, line: u32) -> Result<Vec<Self>> {
-        Ok(split(rest, line)?.into_iter().map(|text| Self { text, line }).collect())
+        split(rest, line, false)
     }
 
     /// The words of an argument list.
@@ -130,6 +132,7 @@ impl Syntax {
             older_marker: None,
             borrowed_markers: &[],
             stops_at_commands: true,
+            is_lenient: false,
             variable_prefix: None,
             stand_ins: &[],
             launchers: &[],
@@ -147,10 +150,24 @@ impl Syntax {
         })
     }
 
+    /// What follows the marker, if a line is a directive.
+    pub(super) fn after_marker(self, line: &str) -> Option<&str> {
+        let spaced = || {
+            let rest = line
+                .trim_start()
+                .strip_prefix('#')?
+                .trim_start()
+                .strip_prefix(self.marker.strip_prefix('#')?)?;
+            (self.is_lenient && rest.trim_start().starts_with('-')).then_some(rest)
+        };
+        line.strip_prefix(self.marker).or_else(spaced)
+    }
+
     /// Whether a script has a line that is, or was meant as, such a directive.
     pub fn is_used_in(self, text: &str) -> bool {
-        text.lines()
-            .any(|line| line.trim_start().starts_with(self.marker) || self.misspelt_marker(line).is_some())
+        text.lines().any(|line| {
+            self.after_marker(line.trim_start()).is_some() || self.misspelt_marker(line).is_some()
+        })
     }
 
     /// The first word of a line such as `#SBTACH --time=5`.
@@ -170,9 +187,15 @@ impl Syntax {
         for (number, line, counts) in self.lines(text) {
             let older = self.older_marker.and_then(|marker| line.strip_prefix(marker)?.strip_prefix(' '));
             let older = older.filter(|rest| rest.trim_start().starts_with('-'));
-            match (line.strip_prefix(marker).or(older), self.misspelt_marker(line)) {
+            match (self.after_marker(line).or(older), self.misspelt_marker(line)) {
                 (Some(rest), _) if counts => {
-                    words.extend(Word::split(rest, number)?);
+                    words.extend(split(rest, number, self.is_lenient)?);
+                    if older.is_none() && !line.trim_start().starts_with(marker) && remarks.len() < 20 {
+                        remarks.push(format!(
+                            "line {number}: {} obeys this line in spite of the blank; #{marker} would switch it off",
+                            self.family
+                        ));
+                    }
                     if rest.split('#').next().is_some_and(|own| own.contains(CURLY_QUOTES))
                         && remarks.len() < 20
                     {
@@ -219,7 +242,7 @@ impl Syntax {
     }
 }
 
-fn split(line: &str, number: u32) -> Result<Vec<String>> {
+fn split(line: &str, number: u32, allows_hash_in_words: bool) -> Result<Vec<Word>> {
     if line.len() > MAX_LINE_BYTES {
         return Err(on_line(number, "the directive is over 128 KiB long").with_hint("shorten it"));
     }
@@ -232,7 +255,7 @@ fn split(line: &str, number: u32) -> Result<Vec<String>> {
             _ if quote == Some(c) => quote = None,
             _ if quote.is_some() => word.get_or_insert_default().push(c),
             '"' | '\'' => (quote, word) = (Some(c), word.or(Some(String::new()))),
-            '#' => break,
+            '#' if word.is_none() || !allows_hash_in_words => break,
             ' ' | '\t' | '\r' => words.extend(word.take()),
             '\u{a0}' | '‐'..='―' | '−' if is_in_an_option => return Err(typographic(number, c)),
             _ => word.get_or_insert_default().push(c),
@@ -242,7 +265,7 @@ fn split(line: &str, number: u32) -> Result<Vec<String>> {
         Some(quote) => {
             Err(on_line(number, format!("a {quote} is not closed")).with_hint("close it on the same line"))
         }
-        None => Ok(words.into_iter().chain(word).collect()),
+        None => Ok(words.into_iter().chain(word).map(|text| Word::new(text, number)).collect()),
     }
 }
 

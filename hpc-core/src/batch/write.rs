@@ -76,8 +76,9 @@ impl Syntax {
             }
         }
         spec.modules.iter().for_each(|module| _ = writeln!(body, "module load {}", quote(module)));
-        // Indented, a line of the caller's cannot become a directive.
-        let inert = |line: &str| format!("{}{line}\n", if line.starts_with(self.marker) { " " } else { "" });
+        // With a second #, a line of the caller's cannot become a directive.
+        let inert =
+            |line: &str| format!("{}{line}\n", if self.after_marker(line).is_some() { "#" } else { "" });
         body.extend(spec.setup.iter().flat_map(|lines| lines.lines()).map(inert));
         let bash =
             if spec.login_shell || !spec.modules.is_empty() { "#!/bin/bash -l" } else { "#!/bin/bash" };
@@ -119,7 +120,7 @@ impl Syntax {
         let mut rest = String::new();
         for (_, line, counts) in self.lines(script) {
             let is_borrowed = self.borrowed_markers.iter().any(|marker| line.starts_with(marker));
-            let is_own = counts && line.starts_with(self.marker);
+            let is_own = counts && self.after_marker(line).is_some();
             if !is_borrowed && !is_own {
                 rest.extend([line, "\n"]);
             }
