@@ -139,6 +139,8 @@ impl Name {
         let mut name =
             Self { slice: find_slice(&text).map(|range| text.drain(range).collect()), ..Self::default() };
         for mut word in text.split(|c: char| !c.is_ascii_alphanumeric()) {
+            // LSF puts the brand first, and has this for one that it does not know.
+            word = word.strip_prefix("unknown").unwrap_or(word);
             while let Some((rest, vendor)) =
                 BRANDS.iter().find_map(|(brand, vendor)| Some((word.strip_prefix(brand)?, *vendor)))
             {
