@@ -113,7 +113,15 @@ async fn usual_checks(client: &Client, capabilities: &Capabilities, spec: Option
         capabilities.version.as_ref().map(|version| format!(", version {version}")).unwrap_or_default();
     let mut findings =
         vec![answers.evidence(format!("cluster {}{version}, nodes: {}", capabilities.cluster, nodes.len()))];
-    match client.scheduler().history(&JobQuery::ids([JobId::new(1)])).await {
+    // A site's wrapper may refuse what polls ask, in any of their forms.
+    let some = JobQuery::ids([JobId::new(1), JobId::new(2)]).since(crate::clock::now());
+    for query in [some.clone().state_only(), some.clone()] {
+        if let Err(error) = client.scheduler().jobs(&query).await {
+            findings.push(Finding::from_error("jobs cannot be followed", &error));
+            break;
+        }
+    }
+    match client.scheduler().history(&some).await {
         Err(error) if rules.state != StateKeeping::Never => {
             let summary = if error.kind() == ErrorKind::Unsupported {
                 "the cluster keeps no history"

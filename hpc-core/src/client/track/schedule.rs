@@ -150,6 +150,9 @@ impl Schedule {
             return now - *self.unreadable_since.get_or_insert(now) >= self.patience;
         }
         self.failures = if error.is_temporary() { 0 } else { self.failures + 1 };
+        if (1..PERSISTENT).contains(&self.failures) {
+            self.regular = earliest(self.regular, now + self.interval / 10);
+        }
         self.failures >= PERSISTENT
     }
 }
