@@ -26,10 +26,14 @@ pub enum ErrorKind {
     KeyConflict,
     /// A limit on queued jobs is reached. The same request can succeed later.
     QuotaFull,
+    /// The scheduler holds as many jobs as it can, of all its users. The same request can succeed later.
+    ClusterFull,
     /// The site's policy refused, and the scheduler does not say whether that is a full quota or a limit on each job.
     Policy,
     /// The array has more tasks, or a higher index, than the site allows.
     ArrayTooLarge,
+    /// The script, or another text of the job, is longer than the site allows.
+    ScriptTooLarge,
     /// The scheduler could not be reached, or is busy.
     Unavailable,
     /// No answer came before the deadline.
@@ -231,8 +235,8 @@ impl Error {
 
     /// Whether the same request can succeed later. Check [`Self::may_have_applied`] before repeating it.
     pub fn is_temporary(&self) -> bool {
-        use ErrorKind::{Protocol, QuotaFull, Timeout, Unavailable};
-        matches!(self.0.kind, QuotaFull | Unavailable | Timeout | Protocol)
+        use ErrorKind::{ClusterFull, Protocol, QuotaFull, Timeout, Unavailable};
+        matches!(self.0.kind, QuotaFull | ClusterFull | Unavailable | Timeout | Protocol)
     }
 
     /// Whether the request may have taken effect anyway, as a submission that timed out often has.

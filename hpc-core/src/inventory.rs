@@ -1,5 +1,3 @@
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
 
 use crate::{ComputeCapability, GpuVendor, Memory};
@@ -17,6 +15,8 @@ pub enum NodeState {
     Down,
     /// It is switched off to save power, and starts on demand.
     PoweredOff,
+    /// It is kept for others: by a reservation, or because the caller may use none of its queues.
+    Reserved,
 }
 
 /// One host of the cluster.
@@ -27,7 +27,7 @@ pub struct Node {
     pub name: String,
     /// Whether it takes jobs.
     pub state: NodeState,
-    /// Why it is drained or down.
+    /// Why it takes no jobs.
     pub reason: Option<String>,
     /// The queues that use it. Empty where the scheduler does not say.
     pub queues: Vec<String>,
@@ -82,11 +82,11 @@ impl Node {
         self
     }
 
-    /// How many of these GPUs a job could get now. A node that is drained or down has none free.
+    /// How many of these GPUs a job could get now. A node that is drained, down or reserved has none free.
     pub fn free(&self, gpus: &NodeGpus) -> u32 {
         match self.state {
             NodeState::Up | NodeState::PoweredOff => gpus.total.saturating_sub(gpus.used),
-            NodeState::Drained | NodeState::Down => 0,
+            NodeState::Drained | NodeState::Down | NodeState::Reserved => 0,
         }
     }
 }
@@ -160,36 +160,5 @@ impl Shares {
     /// `used` of `total`.
     pub fn new(total: u32, used: u32) -> Self {
         Self { total, used }
-    }
-}
-
-/// A Slurm partition or an LSF queue.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Queue {
-    /// Its name.
-    pub name: String,
-    /// Whether jobs that name no queue go here.
-    pub is_default: bool,
-    /// Whether it takes jobs and starts them.
-    pub is_open: bool,
-    /// The longest time limit it allows.
-    pub max_time: Option<Duration>,
-}
-
-impl Queue {
-    /// An open queue with no time limit.
-    pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), is_default: false, is_open: true, max_time: None }
-    }
-
-    /// Makes it the default.
-    pub fn default_queue(self) -> Self {
-        Self { is_default: true, ..self }
-    }
-
-    /// Sets the longest time limit.
-    pub fn max_time(self, limit: Duration) -> Self {
-        Self { max_time: Some(limit), ..self }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, JobId, Memory, Result};
+use crate::{Error, JobId, Memory, Result, Tag};
 
 /// Where a job is in its life. A requeue takes a job back to [`Pending`](Self::Pending).
 #[derive(
@@ -187,6 +187,9 @@ pub struct JobRecord {
     pub requested_gpus: Vec<AllocatedGpus>,
     /// Slurm's comment or LSF's job description.
     pub comment: Option<String>,
+    /// Its submission's tag, where that is known from elsewhere than its comment or name. [`Tag::of`] looks at all three.
+    #[serde(skip)]
+    pub tag: Option<Tag>,
     /// When it was submitted. Slurm moves this to the latest requeue.
     pub submitted: Option<SystemTime>,
     /// When it started or, while it is pending, when the scheduler expects it to.
@@ -228,6 +231,7 @@ impl JobRecord {
             cpus: None,
             requested_gpus: Vec::new(),
             comment: None,
+            tag: None,
             submitted: None,
             started: None,
             ended: None,

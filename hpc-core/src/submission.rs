@@ -6,7 +6,8 @@ use std::{
 
 use crate::{
     GpuPlan, JobSpec, Native, OptionRole, Program, Result, Rules, ScriptFile, Streams, Tag,
-    log_path::LogPath, profile::TagPlace, spec::validate::path_text, state::receipt::JobPaths,
+    gpu::route::OtherQueues, log_path::LogPath, profile::TagPlace, spec::validate::path_text,
+    state::receipt::JobPaths,
 };
 
 /// What the client knows of a folder on the cluster.
@@ -36,9 +37,12 @@ pub struct Submission {
     pub(crate) streams: Streams,
     pub(crate) gpus: Option<GpuPlan>,
     pub(crate) notes: Vec<String>,
-    /// With no queue named, those that have its GPUs where the default one may not.
-    pub(crate) other_queues: Vec<String>,
+    pub(crate) other_queues: OtherQueues,
+    pub(crate) selects_by_memory: bool,
     pub(crate) comment: Option<String>,
+    pub(crate) tag: Option<Tag>,
+    /// Whether the site takes only scripts that are too small for the job script's functions.
+    pub(crate) needs_short_script: bool,
     pub(crate) receipt: Option<JobPaths>,
     /// What sets each task apart, where several specs were packed into one array.
     pub(crate) packed: Vec<PackedTask>,
@@ -78,7 +82,10 @@ impl Submission {
             gpus: None,
             notes,
             other_queues,
+            selects_by_memory: false,
             comment: None,
+            tag: None,
+            needs_short_script: false,
             receipt: None,
             packed,
         })
@@ -146,6 +153,11 @@ impl Submission {
         self.gpus.as_ref()
     }
 
+    /// Whether the site wants the job's memory named as a condition on hosts too, besides being reserved.
+    pub fn selects_by_memory(&self) -> bool {
+        self.selects_by_memory
+    }
+
     /// Choices that were made for the caller.
     pub fn notes(&self) -> &[String] {
         &self.notes
@@ -159,6 +171,12 @@ impl Submission {
     /// The job's comment or description. Listings must give it back, for it holds the [`Tag`].
     pub fn comment(&self) -> Option<&str> {
         self.comment.as_deref()
+    }
+
+    /// The tag alone, for a backend that has a second place for it, which sites do not rewrite. Listings give it back
+    /// as [`JobRecord::tag`](crate::JobRecord::tag).
+    pub fn tag(&self) -> Option<&Tag> {
+        self.tag.as_ref()
     }
 
     /// The spec of one task, with its own arguments and variables where several were packed into one array.
@@ -177,14 +195,15 @@ impl Submission {
     }
 
     /// Marks the job so that it can be found again. A comment of the caller's stays in front.
-    pub(crate) fn tag(&mut self, tag: &Tag, place: TagPlace, rules: &Rules) {
+    pub(crate) fn set_tag(&mut self, tag: &Tag, place: TagPlace, rules: &Rules) {
+        self.tag = Some(tag.clone());
         let is_comment = |option: &mut Native| (rules.role_of)(option) == OptionRole::Comment;
         let own = self.spec.native.extract_if(.., is_comment).last().and_then(|option| option.value);
         self.comment = match (place, own) {
             (TagPlace::Comment, Some(own)) => Some(tag.added_to(&own)),
-            (TagPlace::Comment, None) => Some(tag.to_string()),
+            (TagPlace::Comment, None) => Some(tag.closed()),
             (TagPlace::Name, own) => {
-                self.spec.name = Some(format!("{}.{tag}", self.spec.display_name()));
+                self.spec.name = Some(format!("{}.{}", self.spec.display_name(), tag.closed()));
                 own
             }
         };

@@ -17,14 +17,30 @@ impl Tag {
         Self(format!("{PREFIX}{label}:{run}:{number}").into())
     }
 
-    /// The tag in a job's comment or name.
+    /// The tag of a job, from its comment, its name or wherever else it is known from.
     pub fn of(record: &JobRecord) -> Option<Self> {
-        let within = |text: &String| {
-            let mut words =
-                text[text.find(PREFIX)?..].split(|c: char| c.is_whitespace() || "\"`".contains(c));
-            words.find_map(|word| word.parse().ok())
-        };
-        record.comment.iter().chain(&record.name).find_map(within)
+        let written = record.comment.iter().chain(&record.name).find_map(|text| Self::within(text));
+        written.or_else(|| record.tag.clone())
+    }
+
+    /// The first tag in a text, whatever a site has put before or after it.
+    ///
+    /// ```
+    /// let tag = hpc_core::Tag::within("billed,hpc:sweep:4f2a:7:2027").unwrap();
+    /// assert_eq!((tag.to_string().as_str(), tag.label()), ("hpc:sweep:4f2a:7", "sweep"));
+    /// ```
+    pub fn within(text: &str) -> Option<Self> {
+        text.match_indices(PREFIX).find_map(|(at, _)| {
+            let mut parts = text[at + PREFIX.len()..].splitn(3, ':');
+            let (label, run, rest) = (parts.next()?, parts.next()?, parts.next()?);
+            let number = rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
+            (is_label(label) && is_label(run)).then(|| Self::new(label, run, number))
+        })
+    }
+
+    /// As it is written on a job. The last colon keeps digits that a site appends out of the number.
+    pub(crate) fn closed(&self) -> String {
+        format!("{self}:")
     }
 
     /// A caller's comment with this tag in it. Sites read comments that are JSON, so those stay JSON.
@@ -32,7 +48,7 @@ impl Tag {
         let (start, addition, end) = match serde_json::from_str(comment) {
             Ok(Value::Object(_)) => ('{', format!(r#""hpc":"{self}""#), '}'),
             Ok(Value::Array(_)) => ('[', format!(r#""{self}""#), ']'),
-            _ => return format!("{comment} {self}"),
+            _ => return format!("{comment} {}", self.closed()),
         };
         let open = comment.trim_end().strip_suffix(end).unwrap_or(comment).trim_end();
         let comma = if open.ends_with(start) { "" } else { "," };
@@ -70,6 +86,7 @@ impl FromStr for Tag {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        let text = text.strip_suffix(':').unwrap_or(text);
         match text.strip_prefix(PREFIX) {
             Some(parts) if parts.split(':').count() == 3 && parts.split(':').all(is_label) => {
                 Ok(Self(text.into()))
@@ -103,11 +120,11 @@ mod tests {
     fn a_comment_keeps_its_form_and_gives_the_tag_back() {
         let tag = Tag::new("a", "b", 1);
         for (own, expected) in [
-            ("my run", "my run hpc:a:b:1"),
+            ("my run", "my run hpc:a:b:1:"),
             (r#"{"n": {"m": 1}} "#, r#"{"n": {"m": 1},"hpc":"hpc:a:b:1"}"#),
             ("{ }", r#"{"hpc":"hpc:a:b:1"}"#),
             ("[[1]]", r#"[[1],"hpc:a:b:1"]"#),
-            ("{not json}", "{not json} hpc:a:b:1"),
+            ("{not json}", "{not json} hpc:a:b:1:"),
         ] {
             assert_eq!(tag.added_to(own), expected);
             // Accounting turns double quotes into backticks.
@@ -116,6 +133,15 @@ mod tests {
                     JobRecord { comment: Some(comment), ..JobRecord::new(JobId::new(1), JobState::Held) };
                 assert_eq!(Tag::of(&record), Some(tag.clone()));
             }
+        }
+    }
+
+    proptest::proptest! {
+        #![proptest_config(proptest::prelude::ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+        #[test]
+        fn a_tag_is_found_among_a_sites_additions(before in "(hpc:|[_ ,;=é]|x){0,4}", after in "[a-z0-9_.:; é-]{0,8}", number: u64) {
+            let tag = Tag::new("a.b", "c", number);
+            proptest::prop_assert_eq!(Tag::within(&format!("{before}{}{after}", tag.closed())), Some(tag));
         }
     }
 }

@@ -41,6 +41,8 @@ pub struct Rules {
     pub apply_arguments: Option<ApplyArguments>,
     /// Whether it is a cluster, to which the `options` of a site's profile apply.
     pub takes_site_options: bool,
+    /// The options that add up, so that a job's own does not replace a profile's.
+    pub repeated_options: &'static [&'static str],
     /// How GPUs can be asked for.
     pub gpus: GpuRules,
     /// For each reason, words by which to know it in a record's [`reason`](JobRecord::reason). The first entry with
@@ -48,6 +50,10 @@ pub struct Rules {
     pub reasons: &'static [(Reason, &'static [&'static str])],
     /// Whether a submission that was refused as impossible is listed as a failed job.
     pub lists_refusals: bool,
+    /// Whether the queue keeps every task of an array until all have ended, so that history has no more of them.
+    pub lists_whole_arrays: bool,
+    /// Whether the queue may show a job that was killed for its memory as merely killed. History is then asked too.
+    pub hides_memory_kills: bool,
     /// Whether options of every family are taken, as a fake does that stands for no scheduler in particular.
     pub(crate) takes_any_family: bool,
 }
@@ -154,7 +160,8 @@ pub struct GpuRules {
     pub max_excluded_nodes: u32,
     /// Under which name the catalogue has this scheduler's own names for cards. See [`Card::alias`](crate::Card::alias).
     pub card_aliases: Option<&'static str>,
-    /// Whether it accepts a job for a card that it does not have, and lets that wait for ever.
+    /// Whether it accepts a job for a card that its queue does not have, and lets that wait for ever. The client then
+    /// chooses the queue before it sends the job, and not after a refusal.
     pub accepts_unknown_cards: bool,
     /// The native option for a generic resource, by which a profile can ask for GPU memory.
     pub resource_option: Option<&'static str>,
@@ -193,9 +200,12 @@ impl Rules {
             role_of: |_| OptionRole::Other,
             apply_arguments: None,
             takes_site_options: true,
+            repeated_options: &[],
             gpus: GpuRules::default(),
             reasons: &[],
             lists_refusals: false,
+            lists_whole_arrays: false,
+            hides_memory_kills: false,
             takes_any_family: false,
         }
     }

@@ -120,6 +120,8 @@ pub struct Capabilities {
     pub runner: Option<Arc<dyn CommandRunner>>,
     /// The most tasks in an array, where it can be read.
     pub max_array_tasks: Option<u32>,
+    /// The longest script that it takes, where that can be read.
+    pub max_script_bytes: Option<usize>,
     /// How long an ended job stays in the live queue, at least.
     pub keeps_ended_jobs: Duration,
     /// Whether a waiting task that is cancelled alone leaves no record, in the queue or in history.
@@ -157,6 +159,7 @@ impl Capabilities {
             user: None,
             runner: None,
             max_array_tasks: None,
+            max_script_bytes: None,
             keeps_ended_jobs: Duration::ZERO,
             forgets_cancelled_tasks: false,
             message_timeout: Duration::from_secs(10),

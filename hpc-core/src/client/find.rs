@@ -69,18 +69,46 @@ pub(super) async fn add_keys(cluster: &Cluster, records: Vec<&mut JobRecord>) {
 
 /// The caller's jobs in the live queue, in order of id.
 pub(super) async fn list(cluster: &Cluster) -> Result<Vec<JobRecord>> {
-    let query = JobQuery::mine();
+    list_on(cluster, None).await
+}
+
+/// The same on the named clusters, in place of the default one.
+async fn list_on(cluster: &Cluster, names: Option<String>) -> Result<Vec<JobRecord>> {
+    let query = JobQuery { cluster: names, ..JobQuery::mine() };
     let mut listing = briefly(|| cluster.jobs(&query)).await.map_err(|error| error.during("list jobs"))?;
     for row in &listing.unreadable {
         tracing::warn!(row, "a row of the listing cannot be read");
     }
+    fate::restore_tags(cluster, &mut listing.records).await;
     keep_true_jobs(cluster, &mut listing.records).await;
     listing.records.sort_by(|a, b| a.id.cmp(&b.id));
     Ok(listing.records)
 }
 
-pub(super) async fn list_with_label(cluster: &Cluster, label: &str) -> Result<Vec<JobRecord>> {
-    let mut records = list(cluster).await?;
+async fn noted_with_label(cluster: &Cluster, label: &str) -> Result<Vec<Submitted>> {
+    let label = label.to_owned();
+    cluster.store().await?.read(move |notes| notes.labelled(&label)).await
+}
+
+/// The live jobs with a label, on the default cluster and on each other that such jobs were sent to.
+async fn list_with_label(parts: &Parts, label: &str, noted: &[Submitted]) -> Result<Vec<JobRecord>> {
+    let mut others = parts.tracker.named_clusters();
+    for submitted in noted {
+        match (&submitted.answer, &submitted.intent.clusters) {
+            (Some(Answer::Accepted { id, .. }), _) => others.extend(id.cluster().map(str::to_owned)),
+            (None, Some(names)) => others.extend(names.split(',').map(str::to_owned)),
+            _ => {}
+        }
+    }
+    let mut records = Vec::new();
+    for name in others {
+        records.append(&mut list_on(&parts.cluster, Some(name)).await?);
+    }
+    // The default cluster may be one of those, and its jobs then have two ids.
+    let identity = |record: &JobRecord| (record.id.number(), Tag::of(record));
+    let named: BTreeSet<_> = records.iter().map(identity).collect();
+    let own = list(&parts.cluster).await?;
+    records.extend(own.into_iter().filter(|record| !named.contains(&identity(record))));
     records.retain(|record| Tag::of(record).is_some_and(|tag| tag.label() == label));
     Ok(records)
 }
@@ -170,11 +198,10 @@ pub(super) async fn attach(parts: &Parts, references: &[&JobRef]) -> Vec<Result<
 /// Each job or task with a label: those in the live queue, and those that the store remembers.
 pub(super) async fn labelled(parts: &Parts, label: &str) -> Result<Vec<Arc<Task>>> {
     let (site, tick) = (parts.cluster.site().await?, parts.tracker.tick());
-    let live = list_with_label(&parts.cluster, label).await?;
+    let noted = noted_with_label(&parts.cluster, label).await?;
+    let live = list_with_label(parts, label, &noted).await?;
     let listed: BTreeSet<(JobId, Option<Tag>)> =
         live.iter().map(|record| (record.id.clone(), Tag::of(record))).collect();
-    let label = label.to_owned();
-    let noted = parts.cluster.store().await?.read(move |notes| notes.labelled(&label)).await?;
 
     let (unanswered, answered): (Vec<Submitted>, Vec<Submitted>) =
         noted.into_iter().partition(|submitted| submitted.answer.is_none());
@@ -204,7 +231,9 @@ pub(super) async fn labelled(parts: &Parts, label: &str) -> Result<Vec<Arc<Task>
 /// The jobs and whole arrays with a label that have not ended.
 pub(super) async fn open_with_label(parts: &Parts, label: &str) -> Result<Vec<Tracked>> {
     let (site, tick) = (parts.cluster.site().await?, parts.tracker.tick());
-    let mut live = list_with_label(&parts.cluster, label).await?;
+    // A store that cannot be read must not keep anyone from cancelling.
+    let noted = noted_with_label(&parts.cluster, label).await.unwrap_or_default();
+    let mut live = list_with_label(parts, label, &noted).await?;
     live.retain(|record| !record.state.is_final());
     let tasks = parts.tracker.attach_listed(site, live, tick).await;
     let arrays = tasks.chunk_by(|a, b| a.id.whole() == b.id.whole());

@@ -488,7 +488,10 @@ impl Client {
 
     /// The cluster's nodes as they are now, with their GPUs.
     pub async fn nodes(&self) -> Result<Vec<Node>> {
-        briefly(|| self.0.cluster.nodes()).await.map_err(|error| error.during("list the nodes"))
+        let (nodes, queues) = tokio::join!(briefly(|| self.0.cluster.nodes()), self.0.cluster.queues());
+        let mut nodes = nodes.map_err(|error| error.during("list the nodes"))?;
+        crate::queue::mark_reserved(&mut nodes, &queues.unwrap_or_default());
+        Ok(nodes)
     }
 
     /// The cluster's queues.

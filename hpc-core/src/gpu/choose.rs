@@ -6,7 +6,7 @@ use super::{
     catalogue::{least_usable, slice_memory},
     facts::{GpuFacts, Wish},
     shortfall::Shortfall,
-    survey::{Class, Inventory, Kind, offer},
+    survey::{Availability, Class, Inventory, Kind, offer},
 };
 use crate::{
     Error, ErrorKind, Feature, GpuMode, GpuPlan, GpuUnit, GpuVendor, JobSpec, Memory, OptionRole, Result,
@@ -21,8 +21,9 @@ pub(super) struct Choice {
     pub(super) any_feature: Vec<String>,
     pub(super) excluded: Vec<String>,
     pub(super) note: Option<String>,
-    /// The open queues in which it can run.
+    /// The queues in which it is most likely to run.
     pub(super) queues: Vec<String>,
+    pub(super) availability: Availability,
 }
 
 pub(super) struct Chooser<'a> {
@@ -140,6 +141,23 @@ impl<'a> Chooser<'a> {
         if has_enough || (outcome.ask.shares > 0 && devices > 0) { devices } else { 0 }
     }
 
+    /// The best availability at which the job fits, in one queue or in any, and how many GPUs it could be given at that.
+    fn best_capacity(&self, outcome: &Outcome<'_>, queue: Option<&str>) -> (Availability, u64) {
+        let at = |least: Availability| {
+            let is_allowed = |class: &Class| {
+                queue.is_none_or(|queue| class.is_in(queue))
+                    && class.may_have_features(self.spec)
+                    && self.inventory.availability(class, queue, self.spec) >= least
+            };
+            Some((least, self.capacity(outcome, is_allowed))).filter(|(_, gpus)| *gpus > 0)
+        };
+        Availability::BEST_FIRST.into_iter().find_map(at).unwrap_or((Availability::Closed, 0))
+    }
+
+    fn fits_in(&self, outcome: &Outcome<'_>, queue: &str, least: Availability) -> bool {
+        matches!(self.best_capacity(outcome, Some(queue)), (availability, 1..) if availability >= least)
+    }
+
     /// With `insists` off, a request that is too large is put as well as it can be, and left to the scheduler.
     pub(super) fn choose(mut self, insists: bool) -> Result<Choice> {
         let scope = self.inventory.scope(self.spec.queue.as_deref());
@@ -185,17 +203,22 @@ impl<'a> Chooser<'a> {
         let default = self.inventory.default_queue().filter(|_| self.spec.queue.is_none());
         let prefers_a_type = self.plan.unit == GpuUnit::Device && !self.wish.request.is_for_any_gpu();
         let merit = |outcome: &Outcome<'_>| {
-            let with_features = |class: &Class| class.may_have_features(self.spec);
-            let by_default = default.is_some_and(|queue| {
-                self.capacity(outcome, |class| class.is_in(queue) && with_features(class)) > 0
-            });
-            let (likely, possible) =
-                (self.capacity(outcome, with_features), self.capacity(outcome, |_| true));
+            let (availability, likely) = self.best_capacity(outcome, None);
+            let by_default = default.is_some_and(|queue| self.fits_in(outcome, queue, availability));
+            let possible = self.capacity(outcome, |_| true);
             let simplest = (
                 outcome.ask.card.is_some() == prefers_a_type,
                 std::cmp::Reverse((outcome.ask.shares, outcome.wrong.len())),
             );
-            (by_default, likely > 0, possible > 0, !outcome.ask.is_amd, likely, possible, simplest)
+            (
+                (availability, by_default),
+                likely > 0,
+                possible > 0,
+                !outcome.ask.is_amd,
+                likely,
+                possible,
+                simplest,
+            )
         };
         match outcomes.into_iter().map(|outcome| (merit(&outcome), outcome)).max_by_key(|(merit, _)| *merit) {
             Some(((_, _, fits, ..), outcome)) if fits || !insists => Ok(self.choice(&outcome, &right)),
@@ -248,23 +271,17 @@ impl<'a> Chooser<'a> {
                 Some(format!("the job gets {shares} of the shares of one {}", list(&chosen, " or ")))
             }
         };
-        let is_open = |name: &&String| {
-            self.inventory.queues.iter().all(|queue| {
-                queue.name != **name
-                    || (queue.is_open && queue.max_time.is_none_or(|most| self.spec.time_limit <= Some(most)))
-            })
-        };
-        let queues: BTreeSet<&String> =
-            outcome.right.iter().flat_map(|(class, _)| &class.queues).filter(is_open).collect();
-        let queues = queues.into_iter().filter(|queue| {
-            self.capacity(outcome, |class| class.is_in(queue) && class.may_have_features(self.spec)) > 0
-        });
+        let names: BTreeSet<&String> = outcome.right.iter().flat_map(|(class, _)| &class.queues).collect();
+        let best_in = |queue: &&String| self.best_capacity(outcome, Some(queue)).0;
+        let availability = names.iter().map(best_in).max().unwrap_or(Availability::Open);
+        let queues = names.into_iter().filter(|queue| self.fits_in(outcome, queue, availability));
         Choice {
             plan,
             any_feature: any_feature.unwrap_or_default(),
             excluded,
             note,
             queues: queues.cloned().collect(),
+            availability,
         }
     }
 

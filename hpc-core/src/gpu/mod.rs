@@ -7,6 +7,7 @@ mod plan;
 pub(crate) mod preflight;
 mod request;
 mod resolve;
+pub(crate) mod route;
 mod shortfall;
 pub(crate) mod survey;
 

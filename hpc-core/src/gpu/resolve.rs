@@ -40,6 +40,7 @@ impl Submission {
     ) -> Result<Self> {
         let mut submission = Self::new(spec, rules)?;
         let (request, own_features) = (submission.spec.gpus.clone(), submission.spec.features.len());
+        submission.add_site_options(profile, rules);
         if request.is_some() {
             let queue = profile.gpus.queue.clone().filter(|_| submission.spec.queue.is_none());
             submission.spell(&Spelling { queue, ..profile.gpus.always() }, rules)?;
@@ -73,6 +74,21 @@ impl Submission {
         Ok(submission)
     }
 
+    /// Adds what the profile has for every job. The job's own option or field outranks the site's.
+    fn add_site_options(&mut self, profile: &Profile, rules: &Rules) {
+        self.selects_by_memory = profile.select_by_memory;
+        if !rules.takes_site_options {
+            return;
+        }
+        let mut options: Vec<Native> =
+            profile.options.iter().map(|text| Native::of(rules.family, text)).collect();
+        options.retain(|option| {
+            rules.repeated_options.contains(&option.name.as_str())
+                || self.spec.native.iter().all(|own| own.name != option.name)
+        });
+        self.spec.native.splice(0..0, options.into_iter().map(|option| Native { line: Some(0), ..option }));
+    }
+
     /// The inventory, unless it is empty, of another cluster, or does not know the queue.
     fn usable<'a>(&self, rules: &Rules, inventory: Option<&'a Inventory>) -> Option<&'a Inventory> {
         let knows = |inventory: &Inventory, queue: &str| !inventory.scope(Some(queue)).is_empty();
@@ -102,6 +118,7 @@ impl Submission {
             return Ok(());
         }
         self.spec.queue = self.spec.queue.take().or_else(|| profile.queue.clone());
+        self.spec.account = self.spec.account.take().or_else(|| profile.account.clone());
         let wish = Wish::new(&request);
         let Some(inventory) = self.usable(rules, inventory) else {
             self.gpus = Some(self.unchecked(&wish, plan, rules)?);
@@ -133,26 +150,7 @@ impl Submission {
         self.spec.excluded_nodes.extend(choice.excluded);
         self.notes.extend(choice.note);
         self.gpus = Some(choice.plan);
-        if self.spec.queue.is_none()
-            && inventory
-                .default_queue()
-                .is_none_or(|default| !choice.queues.iter().any(|queue| queue == default))
-        {
-            self.other_queues = choice.queues;
-        }
-        // A scheduler may not check a held job, so there would be no refusal to act on.
-        if self.spec.hold {
-            self.reroute();
-        }
-        Ok(())
-    }
-
-    /// Names the only queue that fits, if there is one.
-    pub(crate) fn reroute(&mut self) -> bool {
-        let [queue] = &self.other_queues[..] else { return false };
-        self.notes.push(format!("it goes to queue {queue:?}, the only one with such GPUs"));
-        self.spec.queue = self.other_queues.pop();
-        true
+        self.route(choice.queues, choice.availability, rules, profile, inventory)
     }
 
     /// The count, its scope and the mode.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::facts::{Feature, GpuFacts};
-use crate::{GpuVendor, JobSpec, Memory, Node, NodeGpus, Profile, Queue, hostlist};
+use crate::{GpuVendor, JobSpec, Memory, Node, NodeGpus, NodeState, Profile, Queue, QueueAccess, hostlist};
 
 /// What a cluster has, ready for [`Submission::resolve`](crate::Submission::resolve).
 ///
@@ -23,6 +23,7 @@ pub(crate) struct Class {
     pub(crate) cpus: u32,
     pub(crate) memory: Option<Memory>,
     pub(crate) kinds: Vec<Kind>,
+    is_reserved: bool,
     /// The features that name a card or its memory. Every node of the class has them.
     pub(crate) gpu_features: Vec<String>,
     /// The features that any node of the class has.
@@ -33,6 +34,34 @@ pub(crate) struct Class {
 pub(crate) struct Kind {
     pub(crate) gpus: NodeGpus,
     pub(crate) facts: GpuFacts,
+}
+
+/// What the nodes of a class have in common.
+#[derive(PartialEq, Eq, Hash)]
+struct Likeness<'a> {
+    queues: &'a Vec<String>,
+    cpus: u32,
+    memory: Option<Memory>,
+    gpus: Vec<NodeGpus>,
+    /// The features that say something about GPUs.
+    texts: Vec<&'a String>,
+    is_reserved: bool,
+}
+
+/// How likely a job is to be let onto some nodes, from the worst case up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Availability {
+    /// Their queues are hidden, closed or for others.
+    Closed,
+    /// A reservation has them for now.
+    Reserved,
+    /// Their queues may be for others.
+    Uncertain,
+    Open,
+}
+
+impl Availability {
+    pub(crate) const BEST_FIRST: [Self; 4] = [Self::Open, Self::Uncertain, Self::Reserved, Self::Closed];
 }
 
 impl Inventory {
@@ -49,12 +78,19 @@ impl Inventory {
             });
             let gpus: Vec<NodeGpus> = node.gpus.iter().map(NodeGpus::idle).collect();
             groups
-                .entry((&node.queues, node.cpus, node.memory, gpus, features.collect::<Vec<_>>()))
+                .entry(Likeness {
+                    queues: &node.queues,
+                    cpus: node.cpus,
+                    memory: node.memory,
+                    gpus,
+                    texts: features.collect(),
+                    is_reserved: node.state == NodeState::Reserved,
+                })
                 .or_default()
                 .push(node);
         }
         let mut classes: Vec<Class> = Vec::new();
-        for ((queues, cpus, memory, gpus, texts), nodes) in groups {
+        for (Likeness { queues, cpus, memory, gpus, texts, is_reserved }, nodes) in groups {
             let features: Vec<Feature> =
                 texts.iter().filter_map(|text| read.get(text.as_str())?.clone()).collect();
             let is_alone = gpus.len() == 1;
@@ -84,6 +120,7 @@ impl Inventory {
                 queues: queues.clone(),
                 cpus,
                 memory,
+                is_reserved,
                 kinds: GpuFacts::of_all(&gpus, &features)
                     .into_iter()
                     .zip(gpus.iter().cloned())
@@ -113,6 +150,29 @@ impl Inventory {
             .iter()
             .filter(|class| queues.is_none_or(|queues| queues.split(',').any(|queue| class.is_in(queue))))
             .collect()
+    }
+
+    /// How available a class is to a job, through one queue or else through the best of those that it may be sent to.
+    pub(crate) fn availability(&self, class: &Class, queue: Option<&str>, spec: &JobSpec) -> Availability {
+        let through = |name: &str| match self.queues.iter().find(|queue| queue.name == name) {
+            // A queue that the caller has named is for the scheduler to judge.
+            Some(queue) if spec.queue.is_none() => match queue.access_for(spec) {
+                _ if !queue.is_open || queue.max_time.is_some_and(|most| spec.time_limit > Some(most)) => {
+                    Availability::Closed
+                }
+                QueueAccess::Allowed => Availability::Open,
+                QueueAccess::Unknown => Availability::Uncertain,
+                QueueAccess::Denied => Availability::Closed,
+            },
+            _ => Availability::Open,
+        };
+        let best = match queue {
+            Some(name) if class.is_in(name) => through(name),
+            Some(_) => Availability::Closed,
+            None => class.queues.iter().map(|name| through(name)).max().unwrap_or(Availability::Open),
+        };
+        // A job that names a reservation can have no other nodes.
+        if class.is_reserved == spec.reservation.is_some() { best } else { best.min(Availability::Reserved) }
     }
 
     pub(crate) fn default_queue(&self) -> Option<&str> {

@@ -137,20 +137,12 @@ impl SiteGpus {
                 "give it a type, features, a queue or options",
             );
         }
-        let mut options = self
+        let options = self
             .options
             .iter()
             .chain(self.cards.iter().flat_map(|card| &card.options))
             .chain(self.modes.values().flat_map(|mode| &mode.options));
-        if let Some(option) =
-            options.find(|option| !option.starts_with('-') || option.contains(char::is_control))
-        {
-            return refuse(
-                "options",
-                format!("{option:?} is not an option"),
-                "write each with its value, such as \"--clusters=wice\"",
-            );
-        }
+        super::check_options(options)?;
         let Some(memory) = &self.memory else { return Ok(()) };
         match [&memory.gres, &memory.r#type, &memory.feature].into_iter().flatten().collect::<Vec<_>>()[..] {
             [_] if memory.feature.is_some() && memory.sizes.is_empty() => {

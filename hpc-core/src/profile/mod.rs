@@ -41,6 +41,10 @@ pub struct Profile {
     pub token_file: Option<PathBuf>,
     /// A command, word by word, that prints the token.
     pub token_command: Vec<String>,
+    /// Whether the token is sent as `Authorization: Bearer`, as a proxy in front of slurmrestd may want.
+    pub bearer: bool,
+    /// The user whom slurmrestd takes the caller for, where the token does not say.
+    pub user: Option<String>,
     /// The certificates by which slurmrestd is trusted.
     pub ca_file: Option<PathBuf>,
     /// The cluster's name, for a site whose scheduler does not tell it to users. Keys need one.
@@ -49,6 +53,10 @@ pub struct Profile {
     pub queue: Option<String>,
     /// The account of jobs that name none.
     pub account: Option<String>,
+    /// Options for every job, each with its value, such as `-G physics`.
+    pub options: Vec<String>,
+    /// Whether a job's memory is also a condition on its hosts, as `select[mem>N]` is, which some LSF sites demand.
+    pub select_by_memory: bool,
     /// The only form in which the site takes host memory. Others are converted, and rounded up.
     pub memory_form: Option<MemoryForm>,
     /// Whether a job that can never run is refused before it is sent.
@@ -81,10 +89,14 @@ impl Default for Profile {
             url: None,
             token_file: None,
             token_command: Vec::new(),
+            bearer: false,
+            user: None,
             ca_file: None,
             cluster: None,
             queue: None,
             account: None,
+            options: Vec::new(),
+            select_by_memory: false,
             memory_form: None,
             preflight: true,
             gpus: SiteGpus::default(),
@@ -157,7 +169,17 @@ impl Profile {
                 Error::new(ErrorKind::Config, format!("{label:?} cannot be a label")).with_field("label");
             return Err(error.with_hint(crate::tag::LABEL_HINT));
         }
+        check_options(&self.options)?;
         self.limits.validate().and(self.gpus.validate())
+    }
+}
+
+fn check_options<'a>(options: impl IntoIterator<Item = &'a String>) -> Result<()> {
+    match options.into_iter().find(|option| !option.starts_with('-') || option.contains(char::is_control)) {
+        Some(option) => Err(Error::new(ErrorKind::Config, format!("{option:?} is not an option"))
+            .with_field("options")
+            .with_hint("write each with its value, such as \"-G physics\"")),
+        None => Ok(()),
     }
 }
 

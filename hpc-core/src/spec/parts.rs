@@ -155,8 +155,8 @@ pub struct Native {
     pub name: String,
     /// Its value.
     pub value: Option<String>,
-    /// The line of the batch script that it was read from, or 0 for a variable such as `SBATCH_GRES`. Such an option
-    /// gives way to a field that is set.
+    /// The line of the batch script that it was read from, or 0 for a profile or a variable such as `SBATCH_GRES`.
+    /// Such an option gives way to a field that is set.
     pub line: Option<u32>,
 }
 
@@ -170,7 +170,12 @@ impl Native {
     pub(crate) fn of(family: Family, text: &str) -> Self {
         let (name, value) =
             text.split_once([' ', '=']).map_or((text, None), |(name, value)| (name, Some(value.trim())));
-        Self { family, name: name.to_owned(), value: value.map(Into::into), line: None }
+        let unquoted = |value: &str| {
+            let inner =
+                ['"', '\''].into_iter().find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote));
+            inner.unwrap_or(value).to_owned()
+        };
+        Self { family, name: name.to_owned(), value: value.map(unquoted), line: None }
     }
 
     /// Gives the option a value.
@@ -184,7 +189,7 @@ impl fmt::Display for Native {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)?;
         match self.line {
-            Some(0) => f.write_str(" (from a variable)"),
+            Some(0) => f.write_str(" (from a variable or the profile)"),
             Some(line) => write!(f, " (line {line})"),
             None => Ok(()),
         }

@@ -25,8 +25,12 @@ pub const GPU_VARIABLES: [&str; 5] = [
 /// Values travel under other names, so that `PATH` or `SBATCH_WAIT` cannot affect the submit command.
 const CARRIER_PREFIX: &str = "HPC_ENV_";
 
-/// The most that a script takes, apart from the spec's own text.
-pub(crate) const OVERHEAD_BYTES: usize = 20 << 10;
+/// The most that a script's functions take.
+pub(crate) const FUNCTIONS_BYTES: usize = 24 << 10;
+/// The most that the rest takes, apart from the spec's own text.
+pub(crate) const SETTINGS_BYTES: usize = 3 << 9;
+/// Carries the functions where the site takes only short scripts.
+const FUNCTIONS_VARIABLE: &str = "HPC_FUNCTIONS";
 
 static SHARED_FUNCTIONS: LazyLock<String> = LazyLock::new(|| {
     let files = [
@@ -43,7 +47,7 @@ static SHARED_FUNCTIONS: LazyLock<String> = LazyLock::new(|| {
 pub(crate) fn is_reserved(name: &str) -> bool {
     name.starts_with(CARRIER_PREFIX)
         || name.starts_with("hpc_")
-        || matches!(name, "HPC_JOB_ID" | "HPC_ARRAY_INDEX")
+        || matches!(name, "HPC_JOB_ID" | "HPC_ARRAY_INDEX" | FUNCTIONS_VARIABLE)
 }
 
 /// A job script, and the variables that must be in its environment.
@@ -88,13 +92,20 @@ fn render_from(source: CommandSource, submission: &Submission, dialect: &Dialect
         text.extend([comment, "\n"]);
     }
     text.push_str("set +o posix\nunset BASH_COMPAT FUNCNEST\n");
-    let env = settings::write(&mut text, source, submission, dialect);
-    text.push_str(&SHARED_FUNCTIONS);
+    let mut env = settings::write(&mut text, source, submission, dialect);
+    let mut functions = SHARED_FUNCTIONS.clone();
     if !submission.packed.is_empty() && dialect.own_task.is_some() {
-        text.push_str(&without_comments(include_str!("packed.sh")));
+        functions.push_str(&without_comments(include_str!("packed.sh")));
     }
-    for functions in &dialect.functions {
-        text.push_str(&without_comments(functions));
+    for own in &dialect.functions {
+        functions.push_str(&without_comments(own));
+    }
+    if submission.needs_short_script && source == CommandSource::Spec {
+        let name = FUNCTIONS_VARIABLE;
+        text.push_str(&format!("eval \"${{{name}?the scheduler dropped it}}\"\nunset {name}\n"));
+        env.push((name.to_owned(), functions));
+    } else {
+        text.push_str(&functions);
     }
     text.push_str("hpc_main\n");
     JobScript { text, env }

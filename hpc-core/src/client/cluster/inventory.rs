@@ -92,7 +92,7 @@ impl Cluster {
     }
 
     pub(in crate::client) fn reroute_if_known(&self, submission: &mut Submission) {
-        if !submission.other_queues.is_empty()
+        if !submission.other_queues.names.is_empty()
             && submission.spec.gpus.as_ref().is_some_and(|gpus| lock(&self.inventory.unrouted).contains(gpus))
         {
             submission.reroute();
@@ -110,15 +110,15 @@ impl Cluster {
             return (!names.is_empty())
                 .then(|| Err(refusal.clone().with_hint(format!("the queues are {}", names.join(", ")))));
         }
-        if refusal.kind() != ErrorKind::Unsatisfiable || submission.other_queues.is_empty() {
+        if refusal.kind() != ErrorKind::Unsatisfiable || submission.other_queues.names.is_empty() {
             return None;
         }
         let mut rerouted = submission.clone();
         if !rerouted.reroute() {
-            let error = Error::new(ErrorKind::Unsatisfiable, "the default queue cannot run it")
-                .with_field("queue")
-                .with_reply(refusal.reply().unwrap_or_default());
-            return Some(Err(error.with_hint(format!("name one of {}", submission.other_queues.join(", ")))));
+            return Some(Err(submission
+                .other_queues
+                .refusal()
+                .with_reply(refusal.reply().unwrap_or_default())));
         }
         lock(&self.inventory.unrouted).extend(submission.spec.gpus.clone());
         Some(Ok(rerouted))

@@ -24,6 +24,9 @@ use crate::{
 /// The scheduler's clock may be this far behind ours.
 const CLOCK_LEEWAY: Duration = Duration::from_secs(86_400);
 
+/// History usually knows of an end within this time.
+const HISTORY_LAG: Duration = Duration::from_secs(2);
+
 /// What the queue or history answered.
 #[derive(Default)]
 pub(super) struct Records {
@@ -145,6 +148,7 @@ pub(super) async fn conclude(
         all.push(Facts { queue, absent_for: subject.absent_for, ..Facts::default() });
     }
     add_history(cluster, subjects, &mut all, queue, history).await;
+    add_memory_kills(cluster, subjects, &mut all).await;
 
     let needs_own_word =
         |facts: &Facts| match (&facts.queue, facts.history.as_ref().and_then(Evidence::found)) {
@@ -217,6 +221,34 @@ async fn add_history(
         facts.is_history_likely_only = fit == Match::Likely;
         facts.was_dropped_from_array = forgets_tasks && history.has_sibling_of(subject);
         facts.history = Some(evidence);
+    }
+}
+
+/// Asks history about jobs that the queue shows as killed, where only history tells a kill for memory.
+async fn add_memory_kills(cluster: &Cluster, subjects: &[Subject], all: &mut [Facts]) {
+    let was_killed = |record: &Arc<JobRecord>| {
+        record.state == JobState::Failed && (record.signal == Some(9) || record.exit_code == Some(128 + 9))
+    };
+    let mut killed: Vec<_> =
+        subjects.iter().zip(all).filter(|(_, facts)| facts.queue.found().is_some_and(was_killed)).collect();
+    if killed.is_empty() || !cluster.site().await.is_ok_and(|site| site.rules().hides_memory_kills) {
+        return;
+    }
+    for pause in [Duration::ZERO, HISTORY_LAG] {
+        if killed.is_empty() {
+            return;
+        }
+        tokio::time::sleep(pause).await;
+        let query = query_for(killed.iter().map(|(subject, _)| (subject.id.clone(), &*subject.origin)));
+        let Ok(Some(listing)) = cluster.history(&query).await else { return };
+        let history = Records::new(Ok(listing));
+        killed.retain_mut(|(subject, facts)| {
+            let accounted = history.about(subject, Source::History).0.found().map(|record| record.state);
+            if let (Some(JobState::OutOfMemory), Evidence::Found(record)) = (accounted, &mut facts.queue) {
+                Arc::make_mut(record).state = JobState::OutOfMemory;
+            }
+            !accounted.is_some_and(JobState::is_final)
+        });
     }
 }
 

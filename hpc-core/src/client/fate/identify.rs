@@ -30,6 +30,34 @@ pub(in crate::client) fn origin_of(submitted: &Submitted, cluster: Option<Arc<Cl
     }
 }
 
+/// Gives records their tags back, where a site has replaced the comment and the store knows the submission.
+pub(in crate::client) async fn restore_tags(cluster: &Cluster, records: &mut [JobRecord]) {
+    let untagged: Vec<_> = records.iter_mut().filter(|record| Tag::of(record).is_none()).collect();
+    let mut ids: Vec<JobId> = untagged.iter().map(|record| record.id.whole()).collect();
+    ids.dedup();
+    if ids.is_empty() {
+        return;
+    }
+    let Ok(store) = cluster.store().await else { return };
+    let noted = store.read(move |notes| notes.latest_with_ids(&ids)).await.unwrap_or_default();
+    for record in untagged {
+        if let Some(submitted) = noted.get(&record.id.whole())
+            && fits_without_tag(submitted, record)
+        {
+            record.tag = Some(submitted.tag.clone());
+        }
+    }
+}
+
+/// Whether a job in the queue that has no tag has the shape, name and age of a submission.
+pub(in crate::client) fn fits_without_tag(submitted: &Submitted, record: &JobRecord) -> bool {
+    let subject = Subject::new(record.id.clone(), Arc::new(origin_of(submitted, None)));
+    // With clocks apart, only a comment hints that the site has written over ours.
+    let least = if record.comment.is_some() { Match::Likely } else { Match::Yes };
+    submitted.intent.array.is_some() == record.id.index().is_some()
+        && subject.matches(record, Source::Queue) >= least
+}
+
 /// For each id, its job or each of its tasks, with what has become of it.
 ///
 /// `recall` adds what the caller knows of a subject.
@@ -40,12 +68,16 @@ pub(in crate::client) async fn identify(
 ) -> Vec<Result<Vec<(Subject, Fate)>>> {
     let query = JobQuery::ids(ids);
     let queue = match briefly(|| cluster.jobs(&query)).await {
-        Ok(listing) => Records::new(Ok(listing)),
+        Ok(mut listing) => {
+            restore_tags(cluster, &mut listing.records).await;
+            Records::new(Ok(listing))
+        }
         Err(error) => return vec![Err(error); ids.len()],
     };
     // Some tasks of an array may have left the queue.
+    let lists_whole_arrays = cluster.site().await.is_ok_and(|site| site.rules().lists_whole_arrays);
     let is_answered = |id: &JobId| {
-        let row = queue.covered_by(id).first().filter(|row| row.id == *id);
+        let row = queue.covered_by(id).first().filter(|row| row.id == *id || lists_whole_arrays);
         row.is_some_and(|row| id.origin().is_none_or(|origin| origin.tag == Tag::of(row)))
     };
     let open: Vec<JobId> = ids.iter().filter(|id| !is_answered(id)).map(JobId::whole).collect();

@@ -331,11 +331,15 @@ impl<'a> Batch<'a> {
             return (!has_own_jobs || is_overdue).then(|| refusal.clone());
         }
         // Others in the account may be using the quota up, or it may be 0.
-        if has_own_jobs || !(is_array || is_overdue) {
+        let is_cluster_full = refusal.kind() == ErrorKind::ClusterFull;
+        if has_own_jobs || !(is_overdue || (is_array && !is_cluster_full)) {
             return None;
         }
         let queued = cluster.jobs(&JobQuery::mine()).await.ok()?;
         let hint = match is_array {
+            _ if is_cluster_full => {
+                "none of your jobs is queued; submit it again later, or in smaller arrays"
+            }
             true => "the array alone is over the quota: use `submit_all`, which splits",
             false => "none of your jobs is queued, so check the limits of the account",
         };

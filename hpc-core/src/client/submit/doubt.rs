@@ -24,6 +24,7 @@ use crate::{
             retry::{briefly, patiently},
             unreadable,
         },
+        fate,
     },
     clock,
     state::{fence::Fence, notes::Submitted, receipt::job_in},
@@ -52,6 +53,8 @@ enum Finding {
     NotQueued,
     /// It was not found, and could have been missed.
     Nothing(Error),
+    /// No job has its tag, but this one has none, and may be it. A site's plugin can replace a comment.
+    Untagged(JobId),
 }
 
 /// One listing of the caller's jobs on one cluster.
@@ -60,16 +63,20 @@ struct Queue {
     /// Each job, and whether it has ended.
     by_tag: HashMap<Tag, BTreeMap<JobId, bool>>,
     ids: HashSet<JobId>,
+    /// One record of each job whose submission is not known.
+    untagged: Vec<JobRecord>,
 }
 
 impl Queue {
     fn new(records: &[JobRecord], rules: &Rules) -> Self {
         let mut queue = Self::default();
         for record in records.iter().filter(|record| !rules.was_refused(record)) {
-            queue.ids.insert(record.id.whole());
+            let is_first = queue.ids.insert(record.id.whole());
             if let Some(tag) = Tag::of(record) {
                 *queue.by_tag.entry(tag).or_default().entry(record.id.whole()).or_insert(true) &=
                     record.state.is_final();
+            } else if is_first {
+                queue.untagged.push(record.clone());
             }
         }
         queue
@@ -245,11 +252,30 @@ impl Resolver {
             return listing.queue.clone();
         }
         let asked = self.asked.load(Ordering::Relaxed);
-        let listing = self.cluster.jobs(&own_jobs(clusters)).await;
+        let mut listing = self.cluster.jobs(&own_jobs(clusters)).await;
+        if let Ok(listing) = &mut listing {
+            self.add_lost_tags(&mut listing.records).await;
+        }
         let queue = listing.and_then(|listing| {
             unreadable(&listing).map_or_else(|| Ok(Arc::new(Queue::new(&listing.records, rules))), Err)
         });
         latest.insert(SharedListing { asked, clusters: clusters.clone(), queue }).queue.clone()
+    }
+
+    /// Where a site replaces comments, the store or history may still have a job's tag.
+    async fn add_lost_tags(&self, records: &mut [JobRecord]) {
+        fate::restore_tags(&self.cluster, records).await;
+        let untagged: Vec<_> = records.iter_mut().filter(|record| Tag::of(record).is_none()).collect();
+        let query = JobQuery::ids(untagged.iter().map(|record| record.id.whole()));
+        let Ok(Some(history)) = self.cluster.history(&query).await else { return };
+        let tags: HashMap<_, _> = history
+            .records
+            .iter()
+            .map(|record| ((record.id.whole(), record.submitted), Tag::of(record)))
+            .collect();
+        for record in untagged {
+            record.tag = tags.get(&(record.id.whole(), record.submitted)).cloned().flatten();
+        }
     }
 
     /// Looks in the queue, in the state folder and, for a job that may have left the queue, in history.
@@ -265,10 +291,13 @@ impl Resolver {
         let mut old = BTreeMap::<_, Vec<usize>>::new();
         for (place, (submitted, fence)) in all.iter().zip(fences).enumerate() {
             let fenced = if let Fence::Job(number) = fence { id_in(submitted, number) } else { None };
-            let queued = queues[&submitted.intent.clusters].first_with(&submitted.tag);
+            let queue = &queues[&submitted.intent.clusters];
+            let queued = queue.first_with(&submitted.tag);
+            let lookalike = queue.untagged.iter().find(|record| fate::fits_without_tag(submitted, record));
             findings.push(match fenced.or(noted.remove(&submitted.tag)).or(queued) {
                 _ if fence == Fence::Void => Finding::Void,
                 Some(id) => Finding::Job(id),
+                None if let Some(record) = lookalike => Finding::Untagged(record.id.whole()),
                 None if is_recent(site, submitted) => Finding::NotQueued,
                 None => {
                     old.entry(&submitted.intent.clusters).or_default().push(place);
@@ -344,10 +373,14 @@ impl Resolver {
         let tagged = Queue::new(&listing.records, rules);
         let mut unexplained = Vec::new();
         // Accounting keeps comments only if the site asks it to.
-        if tagged.by_tag.is_empty() {
+        let keeps_tags = |record: &JobRecord| {
+            record.comment.iter().chain(&record.name).any(|text| Tag::within(text).is_some())
+        };
+        if !listing.records.iter().any(keeps_tags) {
             unexplained = listing.records;
-            unexplained
-                .retain(|record| !queue.ids.contains(&record.id.whole()) && !rules.was_refused(record));
+            unexplained.retain(|record| {
+                record.tag.is_none() && !queue.ids.contains(&record.id.whole()) && !rules.was_refused(record)
+            });
             let ids: Vec<JobId> = unexplained.iter().map(|record| record.id.whole()).collect();
             let noted = self.cluster.store().await?.read(move |notes| notes.latest_with_ids(&ids)).await?;
             unexplained.retain(|record| !noted.contains_key(&record.id.whole()));
@@ -426,6 +459,7 @@ fn offer_for(finding: &Finding, is_fenced: bool, is_last: bool) -> Fence {
     match finding {
         Finding::Job(id) => Fence::Job(id.number()),
         Finding::NotQueued if is_last => Fence::Void,
+        Finding::Untagged(_) if !is_last => Fence::Open,
         _ if is_fenced => Fence::Void,
         _ => Fence::Open,
     }
@@ -444,6 +478,9 @@ fn verdict(submitted: &Submitted, finding: Finding, fence: Fence, is_last: bool)
         (Fence::Blank, _) => cannot_tell("its fence in the state folder is empty"),
         (Fence::Open, Finding::NotQueued) => return is_last.then_some(Verdict::Void),
         (Fence::Open, Finding::Nothing(cause)) => cause,
+        (Fence::Open, Finding::Untagged(id)) => {
+            cannot_tell(&format!("job {id} may be it, but has no tag in its comment"))
+        }
     };
     is_last.then_some(Verdict::Unknown(cause))
 }

@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     sync::{
         Arc, Mutex,
-        atomic::{AtomicU32, Ordering},
+        atomic::{AtomicU32, AtomicUsize, Ordering},
     },
     time::Duration,
 };
@@ -14,6 +14,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
+use super::pack::{MAX_SCRIPT_BYTES, SMALL_SCRIPT_BYTES, ScriptBytes};
 use crate::{JobSpec, lock, profile::Limits};
 
 /// What a site's quotas are counted for. One that is full holds up no submission to another.
@@ -47,6 +48,8 @@ pub(super) struct Gate {
     slots: Option<(Arc<Semaphore>, u32)>,
     /// The most tasks in a packed array, lowered by refusals.
     array_limit: AtomicU32,
+    /// The most bytes in a script, lowered by refusals.
+    script_limit: AtomicUsize,
     quota_locks: Mutex<HashMap<QuotaScope, Arc<tokio::sync::Mutex<()>>>>,
 }
 
@@ -58,6 +61,7 @@ impl Gate {
             next_turn: Mutex::new(Instant::now()),
             slots: limits.max_queued.map(|cap| (Arc::new(Semaphore::new(cap as usize)), cap)),
             array_limit: AtomicU32::new(limits.max_array_tasks.unwrap_or(u32::MAX)),
+            script_limit: AtomicUsize::new(MAX_SCRIPT_BYTES),
             quota_locks: Mutex::default(),
         }
     }
@@ -102,6 +106,25 @@ impl Gate {
 
     pub(super) fn array_limit(&self) -> usize {
         self.array_limit.load(Ordering::Relaxed) as usize
+    }
+
+    pub(super) fn script_limit(&self) -> usize {
+        self.script_limit.load(Ordering::Relaxed)
+    }
+
+    /// Lowers the limit after a refusal of so many packed specs, and says whether they can be sent in a smaller form.
+    pub(super) fn script_was_too_large(&self, bytes: ScriptBytes, specs: usize) -> bool {
+        let limit = match bytes {
+            ScriptBytes::Short(_) if specs == 1 => {
+                // The cause is this one job, perhaps its name, and the others must not pay for it.
+                self.script_limit.store(MAX_SCRIPT_BYTES, Ordering::Relaxed);
+                return false;
+            }
+            ScriptBytes::Whole(bytes) if specs == 1 => (bytes / 2).min(SMALL_SCRIPT_BYTES),
+            ScriptBytes::Whole(bytes) | ScriptBytes::Short(bytes) => bytes / 2,
+        };
+        self.script_limit.fetch_min(limit, Ordering::Relaxed);
+        true
     }
 
     /// Steps down through the limits that sites usually have, and then by halves.

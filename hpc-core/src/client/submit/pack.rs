@@ -8,14 +8,31 @@ use std::{
 
 use crate::{
     Array, EnvValue, Feature, JobSpec, OptionRole, Result, Rules, Streams, Submission, Tag,
-    script::OVERHEAD_BYTES,
+    script::{FUNCTIONS_BYTES, SETTINGS_BYTES},
     shell::quote,
     spec::Fingerprint,
     submission::{PackedTask, expand_home, streams},
 };
 
 /// Slurm copies the script for every task.
-const MAX_SCRIPT_BYTES: usize = 256 << 10;
+pub(super) const MAX_SCRIPT_BYTES: usize = 256 << 10;
+/// Where a site allows no more than this, the job script's functions travel in a variable.
+pub(super) const SMALL_SCRIPT_BYTES: usize = 64 << 10;
+
+/// The most that a submission's script takes.
+#[derive(Clone, Copy)]
+pub(super) enum ScriptBytes {
+    Whole(usize),
+    /// Without the job script's functions.
+    Short(usize),
+}
+
+/// How much goes into one submission.
+#[derive(Clone, Copy)]
+pub(super) struct PackLimits {
+    pub(super) tasks: usize,
+    pub(super) script_bytes: usize,
+}
 
 /// A spec with its arguments, plain variables, log paths and key taken out.
 #[derive(Clone)]
@@ -174,23 +191,24 @@ impl<'a> Common<'a> {
     }
 }
 
-/// Splits items into runs of at most `limit` whose scripts stay small, and gives their lengths.
-pub(super) fn split(template: &Submission, rules: &Rules, items: &[Item], limit: usize) -> Vec<usize> {
+/// Splits items into runs that keep to the limits, and gives the length and the script's size of each.
+pub(super) fn split(
+    template: &Submission,
+    rules: &Rules,
+    items: &[Item],
+    limits: PackLimits,
+) -> Vec<(usize, ScriptBytes)> {
     // A native pattern means another file in an array, and logs that differ are opened by the script.
     let is_about_logs = |role, common: &Common<'_>| match role {
         OptionRole::Stdout | OptionRole::Stderr => true,
         OptionRole::AppendsToLogs | OptionRole::EmptiesLogs => !common.has_same_logs,
         _ => false,
     };
-    let can_pack = |common: &Common<'_>| {
-        limit > 1
-            && template.spec.array.is_none()
-            && rules.supports(Feature::Array)
-            && !rules.roles(&template.spec).any(|role| is_about_logs(role, common))
-    };
-    let Some(common) = Common::of(items.iter()).filter(can_pack) else {
-        return vec![1; items.len()];
-    };
+    let Some(common) = Common::of(items.iter()) else { return Vec::new() };
+    let can_pack = template.spec.array.is_none()
+        && rules.supports(Feature::Array)
+        && !rules.roles(&template.spec).any(|role| is_about_logs(role, &common));
+    let most_tasks = if can_pack { limits.tasks } else { 1 };
     let (crate::Program::Command(text) | crate::Program::Script(text)) = &template.spec.program;
     let fixed: usize = [text]
         .into_iter()
@@ -198,22 +216,20 @@ pub(super) fn split(template: &Submission, rules: &Rules, items: &[Item], limit:
         .chain(common.args)
         .map(|text| quote(text).len() + 16)
         .sum();
-    let room = MAX_SCRIPT_BYTES.saturating_sub(OVERHEAD_BYTES + fixed + 100 * common.env.len());
-    let mut runs = Vec::new();
-    let mut used = usize::MAX;
+    let is_short = limits.script_bytes <= SMALL_SCRIPT_BYTES;
+    let fixed = fixed + SETTINGS_BYTES + 100 * common.env.len() + if is_short { 0 } else { FUNCTIONS_BYTES };
+    let mut runs = Vec::<(usize, usize)>::new();
     for item in items {
-        let bytes = common.line_bytes(item, template.workdir(), rules.default_log);
+        let line = common.line_bytes(item, template.workdir(), rules.default_log);
         match runs.last_mut() {
-            Some(run) if *run < limit && used.saturating_add(bytes) <= room => {
-                (*run, used) = (*run + 1, used + bytes)
+            Some((length, bytes)) if *length < most_tasks && *bytes + line <= limits.script_bytes => {
+                (*length, *bytes) = (*length + 1, *bytes + line)
             }
-            _ => {
-                runs.push(1);
-                used = bytes;
-            }
+            _ => runs.push((1, fixed + line)),
         }
     }
-    runs
+    let size = if is_short { ScriptBytes::Short } else { ScriptBytes::Whole };
+    runs.into_iter().map(|(length, bytes)| (length, size(bytes))).collect()
 }
 
 /// The submission for some items of one template, and the streams of each.

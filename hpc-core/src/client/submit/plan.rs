@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     Run, Submitter,
-    pack::{self, Item, Splitter},
+    pack::{self, Item, PackLimits, ScriptBytes, Splitter},
 };
 use crate::{JobSpec, Preview, Result, Streams, Submission, Tag, client::cluster::Site};
 
@@ -13,6 +13,7 @@ pub(super) struct Planned {
     pub(super) tag: Tag,
     pub(super) template: Arc<Submission>,
     pub(super) items: Vec<Item>,
+    pub(super) script_bytes: ScriptBytes,
 }
 
 impl Planned {
@@ -44,15 +45,23 @@ impl Submitter {
         template: Submission,
         items: Vec<Item>,
     ) -> Vec<Planned> {
-        let site_limit = site.capabilities.max_array_tasks.map_or(usize::MAX, |limit| limit as usize);
-        let lengths = pack::split(&template, site.rules(), &items, self.gate.array_limit().min(site_limit));
+        let most_tasks = site.capabilities.max_array_tasks.map_or(usize::MAX, |limit| limit as usize);
+        let limits = PackLimits {
+            tasks: self.gate.array_limit().min(most_tasks),
+            script_bytes: self
+                .gate
+                .script_limit()
+                .min(site.capabilities.max_script_bytes.unwrap_or(usize::MAX)),
+        };
+        let runs = pack::split(&template, site.rules(), &items, limits);
         let (template, mut items) = (Arc::new(template), items.into_iter());
-        let planned = |length| Planned {
+        let planned = |(length, script_bytes)| Planned {
+            script_bytes,
             tag: self.next_tag(template.spec.label.as_deref(), run),
             template: template.clone(),
             items: items.by_ref().take(length).collect(),
         };
-        lengths.into_iter().map(planned).collect()
+        runs.into_iter().map(planned).collect()
     }
 
     /// The submission itself, and the streams of each item.
@@ -63,8 +72,9 @@ impl Submitter {
         planned: &Planned,
     ) -> Result<(Submission, Vec<Arc<Streams>>)> {
         let (mut submission, streams) = pack::build(&planned.template, site.rules(), &planned.items)?;
+        submission.needs_short_script = matches!(planned.script_bytes, ScriptBytes::Short(_));
         self.cluster.reroute_if_known(&mut submission);
-        submission.tag(&planned.tag, self.cluster.profile().tag, site.rules());
+        submission.set_tag(&planned.tag, self.cluster.profile().tag, site.rules());
         if run.has_folder {
             submission.receipt = site.receipts.as_ref().map(|receipts| receipts.job_paths(&planned.tag));
         }
@@ -93,8 +103,8 @@ impl Submitter {
         for planned in self.divide(site, run, template, items) {
             let (submission, _) = self.build(site, run, &planned)?;
             let mut preview = self.cluster.preview(&submission).await?;
-            if !submission.other_queues.is_empty() {
-                let queues = submission.other_queues.join(", ");
+            if !submission.other_queues.names.is_empty() && !submission.other_queues.are_closed {
+                let queues = submission.other_queues.names.join(", ");
                 preview.notes.push(format!("if the default queue refuses it, such GPUs are in {queues}"));
             }
             preview.notes.splice(0..0, submission.notes);

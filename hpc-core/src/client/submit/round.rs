@@ -99,7 +99,7 @@ fn outage_in(error: &Error) -> Option<Error> {
 impl Submitter {
     fn may_be_full(&self, error: &Error) -> bool {
         self.cluster.profile().limits.wait_for_room
-            && matches!(error.kind(), ErrorKind::QuotaFull | ErrorKind::Policy)
+            && matches!(error.kind(), ErrorKind::QuotaFull | ErrorKind::ClusterFull | ErrorKind::Policy)
     }
 }
 
@@ -288,7 +288,13 @@ impl<'a> Round<'a> {
                 self.submitter.gate.array_was_too_large(count);
                 return self.end.again.extend(planned.items);
             }
-            Sent::Refused(refusal) if self.submitter.may_be_full(&refusal) => {
+            Sent::Refused(error) if error.kind() == ErrorKind::ScriptTooLarge => {
+                if self.submitter.gate.script_was_too_large(planned.script_bytes, count) {
+                    return self.end.again.extend(planned.items);
+                }
+                error
+            }
+            Sent::Refused(refusal) | Sent::Void(refusal) if self.submitter.may_be_full(&refusal) => {
                 let is_array = planned.template.spec.array.is_some();
                 self.end.full = Some(QuotaRefusal { refusal, template, items: count, is_array });
                 return self.end.again.extend(planned.items);
@@ -423,9 +429,14 @@ async fn send_each(
             Some(Err(error)) => (Sent::Refused(error), Vec::new()),
             None => (Sent::Withheld, Vec::new()),
         };
-        if let Sent::Refused(error) | Sent::Undecided(error) = &sent
-            && (submitter.may_be_full(error) || is_an_outage(error))
-        {
+        let must_stop = match &sent {
+            Sent::Refused(error) | Sent::Undecided(error) => {
+                submitter.may_be_full(error) || is_an_outage(error)
+            }
+            Sent::Void(error) => submitter.may_be_full(error),
+            Sent::Accepted(_) | Sent::Withheld => false,
+        };
+        if must_stop {
             is_stopped.store(true, Ordering::Relaxed);
         }
         let _ = returns.send(Returned { planned, submitted, streams, sent });

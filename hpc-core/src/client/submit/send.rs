@@ -70,7 +70,8 @@ impl Submitter {
                 Ok(accepted) => return Sent::Accepted(accepted),
                 Err(error) => error,
             };
-            let may_pass = error.is_temporary() && error.kind() != ErrorKind::QuotaFull;
+            let may_pass = error.is_temporary()
+                && !matches!(error.kind(), ErrorKind::QuotaFull | ErrorKind::ClusterFull);
             if may_pass {
                 self.tracker.tell(&Event::WaitingForScheduler(error.clone()));
             }

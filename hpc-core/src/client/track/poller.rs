@@ -115,6 +115,11 @@ impl Tracker {
         });
     }
 
+    /// The clusters, other than the default one, on which this client has followed jobs.
+    pub(in crate::client) fn named_clusters(&self) -> BTreeSet<String> {
+        lock(&self.poller.state).named_clusters.clone()
+    }
+
     /// Asks for early polls of jobs that seem to be ending.
     pub(super) fn expect_end(self: &Arc<Self>, tasks: &[Arc<Task>]) {
         let mut is_any_followed = false;
@@ -208,7 +213,7 @@ impl Tracker {
 
     async fn observe_receipts(self: &Arc<Self>, site: &Site, news: News) {
         let Some(receipts) = &site.receipts else { return };
-        let clusters = lock(&self.poller.state).named_clusters.clone();
+        let clusters = self.named_clusters();
         let on_any_cluster = |id: &JobId| -> Vec<JobId> {
             clusters.iter().map(|name| id.clone().on_cluster(name.as_str())).chain([id.clone()]).collect()
         };
