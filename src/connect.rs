@@ -281,6 +281,7 @@ fn rest(profile: &Profile) -> Result<SlurmRest> {
         }
         _ => SlurmRest::from_env()?,
     };
+    let slurm = profile.user.iter().fold(slurm, SlurmRest::user).bearer(profile.bearer);
     match &profile.ca_file {
         None => Ok(slurm),
         #[cfg(feature = "tls")]

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use hpc_core::{JobRecord, JobState, backend::JobQuery};
+use hpc_core::{JobRecord, JobState, Memory, backend::JobQuery};
 
 /// The reason of an attempt whose row says `REQUEUED`.
 const REQUEUED: &str = "requeued";
@@ -26,6 +26,31 @@ pub(crate) fn restore_own_end(record: &mut JobRecord, step_state: JobState, step
         (record.state, record.ended) = (step_state, step_end);
         if step_state == JobState::Completed {
             (record.exit_code, record.signal) = (Some(0), None);
+        }
+    }
+}
+
+/// How one step of a job ended.
+pub(crate) struct StepEnd {
+    pub(crate) state: JobState,
+    /// The most memory that one of its tasks used.
+    pub(crate) peak: Option<Memory>,
+    pub(crate) tasks: u32,
+    /// The memory of all its tasks.
+    pub(crate) limit: Option<Memory>,
+}
+
+impl StepEnd {
+    /// With `OverMemoryKill`, Slurm cancels a step that is over its memory, and says only that the job failed.
+    pub(crate) fn note_memory_kill(&self, record: &mut JobRecord) {
+        // Before 25.05, sacct's text gives the code 137 as 9.
+        let was_killed = record.signal == Some(9) || matches!(record.exit_code, Some(9 | 137));
+        let is_over = self.peak.zip(self.limit).is_some_and(|(peak, limit)| peak * self.tasks > limit);
+        let is_the_cause =
+            self.state == JobState::OutOfMemory || (self.state == JobState::Cancelled && is_over);
+        if record.state == JobState::Failed && was_killed && is_the_cause {
+            record.state = JobState::OutOfMemory;
+            record.exit_code = record.exit_code.map(|_| 137);
         }
     }
 }

@@ -31,6 +31,10 @@ const fn ambiguous(words: &'static [&'static str], kind: ErrorKind, cause: &'sta
     }
 }
 
+const QUOTA_WORDS: &[&str] = &["MaxSubmitJob", "SubmitJobsLimit", "GrpSubmitJob"];
+/// What sbatch says before it waits for room in the controller's table of jobs.
+pub(crate) const SLEEPS_FOR_ROOM: &str = "sleeping and retrying";
+
 /// The first that matches counts, so whatever leaves a request in doubt comes first.
 const MEANINGS: &[Meaning] = &[
     ambiguous(
@@ -89,14 +93,14 @@ const MEANINGS: &[Meaning] = &[
         "the accounting database cannot be reached",
         "try later",
     ),
+    certain(QUOTA_WORDS, QuotaFull, "the limit on queued jobs is reached", "wait for jobs to end"),
     certain(
-        &["MaxSubmitJob", "SubmitJobsLimit", "GrpSubmitJob", "job queue full", "unable to accept job"],
-        QuotaFull,
-        "the limit on queued jobs is reached",
-        "wait for jobs to end",
-    ),
-    certain(
-        &["Resource temporarily unavailable", "try again later", "RPC rate limit", "Rate limit exceeded"],
+        &[
+            "Resource temporarily unavailable",
+            "Job can not be altered now",
+            "RPC rate limit",
+            "Rate limit exceeded, please retry",
+        ],
         Unavailable,
         "the controller cannot do this now",
         "try later",
@@ -196,6 +200,29 @@ pub(crate) fn classify(message: &str) -> Error {
     recognise(message).unwrap_or_else(|| Error::new(Rejected, "Slurm refused").with_reply(message))
 }
 
+/// The error for a submission that the controller has refused.
+///
+/// A site's plugin can add any words to the reply, even Slurm's own, so only the `verdict` says what happened.
+pub(crate) fn of_submission(verdict: &str, reply: &str) -> Error {
+    let says = |text: &str, phrases: &[&str]| phrases.iter().any(|words| text.contains(words));
+    let error = if says(
+        verdict,
+        &["Resource temporarily unavailable", "Unable to create job record", SLEEPS_FOR_ROOM],
+    ) {
+        Error::new(ClusterFull, "the controller's table of jobs is full").with_hint("wait for jobs to end")
+    } else if verdict.contains("other parameter too long") {
+        Error::new(ScriptTooLarge, "its script, or a name or path in it, is longer than the site allows")
+            .with_hint("move long arguments into a file; `scontrol show config` has any max_script_size")
+    } else if verdict.contains("accounting/QOS policy")
+        && let Some(words) = QUOTA_WORDS.iter().find(|words| reply.contains(*words))
+    {
+        classify(words)
+    } else {
+        classify(verdict)
+    };
+    error.with_reply(reply)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -215,15 +242,20 @@ mod tests {
     }
 
     #[test]
-    fn a_full_quota_is_told_from_other_policy_refusals() {
-        let policy = "Batch job submission failed: Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)";
-        assert_eq!(
-            classify(&format!("sbatch: error: QOSMaxSubmitJobPerUserLimit\n{policy}")).kind(),
-            QuotaFull
-        );
-        assert_eq!(
-            classify(&format!("sbatch: error: QOSMaxWallDurationPerJobLimit\n{policy}")).kind(),
-            Rejected
-        );
+    fn only_the_verdict_says_what_became_of_a_submission() {
+        let policy = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)";
+        for (message, verdict, kind) in [
+            ("QOSMaxSubmitJobPerUserLimit", policy, QuotaFull),
+            ("QOSMaxWallDurationPerJobLimit", policy, Rejected),
+            ("", "Resource temporarily unavailable", ClusterFull),
+            ("", "Pathname of a file, directory or other parameter too long", ScriptTooLarge),
+            ("Out of hours: try again later", "Unspecified error", Rejected),
+            ("Connection timed out to the billing server", "Unspecified error", Rejected),
+            ("See MaxSubmitJobs in our guide", "Access/permission denied", PermissionDenied),
+        ] {
+            let error = of_submission(verdict, &format!("{message}\n{verdict}"));
+            assert_eq!((error.kind(), error.may_have_applied()), (kind, false), "{message}");
+            assert!(error.reply().unwrap().contains(message));
+        }
     }
 }

@@ -35,6 +35,11 @@ pub(crate) fn tasks(number: u64, range: &str) -> Option<Vec<JobId>> {
     )
 }
 
+/// In a federation, the top six bits of an id name its cluster, and all clusters know it.
+pub(crate) fn is_federated(id: &JobId) -> bool {
+    id.number() >= 1 << 26
+}
+
 /// An id as Slurm's commands take it, without its cluster.
 pub(crate) fn plain(id: &JobId) -> String {
     id.index().map_or_else(|| id.number().to_string(), |index| format!("{}_{index}", id.number()))

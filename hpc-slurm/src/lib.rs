@@ -27,8 +27,10 @@
 //! | `tls` (default) | HTTPS |
 //! | `testing` | A fake cluster, a mock scheduler, a mock slurmrestd and the conformance suite |
 
+mod access;
 mod attempts;
 pub mod batch;
+mod breadth;
 mod cli;
 mod complaints;
 mod export;

@@ -74,6 +74,7 @@ impl Slurm {
         rules.apply_arguments = Some(|spec, arguments| batch::apply_arguments(spec, arguments));
         rules.reasons = REASONS;
         rules.lists_refusals = true;
+        rules.hides_memory_kills = true;
         let gpus = &mut rules.gpus;
         gpus.modes = &[GpuMode::Dedicated, GpuMode::Shared, GpuMode::Mps];
         gpus.counts_shares = true;

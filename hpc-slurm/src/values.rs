@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use hpc_core::{JobId, JobRecord, JobState, JobState::*, NodeState, Signal, StartFailure, hostlist};
+use hpc_core::{JobId, JobRecord, JobState, JobState::*, NodeState, Signal, StartFailure, Tag, hostlist};
 
 /// `None` for each of Slurm's ways of saying nothing.
 pub(crate) fn present(text: &str) -> Option<&str> {
@@ -16,6 +16,11 @@ pub(crate) fn present(text: &str) -> Option<&str> {
 
 pub(crate) fn owned(text: &str) -> Option<String> {
     present(text).map(str::to_owned)
+}
+
+/// The tag in sbatch's command line, which accounting has even where a comment is replaced or not kept.
+pub(crate) fn tag_in(submit_line: &str) -> Option<Tag> {
+    Tag::within(submit_line.split_once(" --comment=")?.1)
 }
 
 fn state_of(word: &str) -> Option<JobState> {
@@ -162,6 +167,8 @@ pub(crate) fn node_state(text: &str) -> NodeState {
         NodeState::Drained
     } else if has(&["down", "not_responding", "no_respond", "inval", "future", "unk"]) || text.contains('*') {
         NodeState::Down
+    } else if has(&["reserved"]) {
+        NodeState::Reserved
     } else if has(&["powered_down", "powering_down"]) || text.contains(['~', '%']) {
         NodeState::PoweredOff
     } else {

@@ -1,15 +1,15 @@
 //! Replies of real clusters, from the folder that `HPC_CORPUS` names.
 
 use hpc_slurm::{
-    JobRecord, Node,
-    backend::{JobQuery, async_trait},
+    Action, JobRecord, Node,
+    backend::{Control, JobQuery, async_trait},
     prelude::*,
     runner::{Command, CommandRunner, Output},
     testing::{
         ScriptedRunner,
         wiremock::{
             Mock, MockServer, ResponseTemplate,
-            matchers::{any, path_regex},
+            matchers::{any, path_regex, query_param},
         },
     },
 };
@@ -53,6 +53,14 @@ async fn corpus_jobs() {
         23.02-v0.0.39/slurm-job-running 310 running
         23.02-v0.0.39/slurm-job-pending 326 pending Resources
         23.02-v0.0.39/slurmdb-job-completed 307 completed exit 0
+        23.02.7-v0.0.39/slurm-job-gpus-running 78 running 2 GPUs
+        23.02.7-v0.0.39/slurmdb-jobs-failed 80 failed
+        23.11.4-v0.0.40/slurm-job-gpus-running 78 running 2 GPUs
+        23.11.4-v0.0.40/slurmdb-jobs-failed 80 failed exit 3
+        23.11.10-v0.0.40/slurm-job-gpus-running 78 running 2 GPUs
+        23.11.10-v0.0.40/slurmdb-jobs-failed 80 failed exit 3
+        24.05.8-v0.0.41/slurm-job-gpus-running 78 running 2 GPUs
+        24.05.8-v0.0.41/slurmdb-jobs-failed 80 failed exit 3
         23.11-v0.0.40/slurm-job-gpus-running 790 running 6 GPUs
         23.11-v0.0.40/slurm-job-gpus-pending 791 pending BeginTime
         23.11-v0.0.40/slurm-job-gpus-multi-types 796 running 2 GPUs
@@ -117,6 +125,60 @@ async fn corpus_absences_and_refusals() {
     Mock::given(path_regex("44/ping")).respond_with(reply(200, "slurm-ping.json")).mount(&server).await;
     Mock::given(any()).respond_with(reply(404, "slurm-not-found.txt")).mount(&server).await;
     assert!(SlurmRest::new(server.uri()).capabilities().await.unwrap().version.unwrap().starts_with("25.11"));
+}
+
+/// Each release answers as it did when it was captured, flaws included.
+#[tokio::test]
+#[ignore = "needs HPC_CORPUS"]
+async fn corpus_older_servers() {
+    for (release, version, has_states, with_flag, unfound) in [
+        ("23.02.7", 39, false, "slurmdb-jobs-unfound", Some("slurmdb-jobs-unfound")),
+        ("23.11.4", 40, false, "slurmdb-jobs-empty-with-flag", None),
+        ("23.11.10", 40, true, "slurmdb-jobs-empty-with-flag", None),
+        ("24.05.8", 41, true, "slurmdb-jobs-failed", Some("slurmdb-jobs-unfound")),
+    ] {
+        let server = MockServer::builder().start().await;
+        let reply = |status, name: &str| {
+            ResponseTemplate::new(status)
+                .set_body_string(file(&format!("rest/{release}-v0.0.{version}/{name}")))
+        };
+        let states = if has_states {
+            reply(200, "slurm-jobs-state.json")
+        } else {
+            reply(404, "slurm-jobs-state-not-found.txt")
+        };
+        let mut mocks = vec![
+            Mock::given(path_regex("ping$")).respond_with(reply(200, "slurm-ping.json")),
+            Mock::given(path_regex("jobs/state")).respond_with(states),
+            Mock::given(path_regex("job/78")).respond_with(reply(200, "slurm-job-gpus-running.json")),
+        ];
+        mocks.extend(unfound.map(|name| {
+            Mock::given(query_param("step", "9999")).respond_with(reply(200, &format!("{name}.json")))
+        }));
+        mocks.push(
+            Mock::given(query_param("show_duplicates", "true"))
+                .respond_with(reply(200, &format!("{with_flag}.json"))),
+        );
+        mocks.push(
+            Mock::given(query_param("step", "80")).respond_with(reply(200, "slurmdb-jobs-failed.json")),
+        );
+        for mock in mocks {
+            mock.mount(&server).await;
+        }
+        let slurm = SlurmRest::new(server.uri()).api_version(version);
+        let about = slurm.capabilities().await.unwrap();
+        assert_eq!((about.version.as_deref(), about.user), (Some(release), None));
+        let query = |number| JobQuery::ids([JobId::new(number)]);
+        let live = slurm.jobs(&query(78).state_only()).await.unwrap();
+        assert_eq!(Vec::from_iter(live.states().map(|(_, state)| state)), [JobState::Running], "{release}");
+        assert_eq!(slurm.history(&query(80)).await.unwrap().records[0].state, JobState::Failed);
+        if unfound.is_some() {
+            assert_eq!(slurm.history(&query(9999)).await.unwrap(), Default::default());
+        }
+    }
+    let (slurm, _server) = serving("rest/23.02.7-v0.0.39/slurm-job-hold-refused.json", 500).await;
+    let held = slurm.control(&Control::new(Action::Hold, [JobId::new(79)])).await.unwrap();
+    assert!(held[0].as_ref().unwrap_err().reply().unwrap().contains("Missing required field"));
 }
 
 /// Nodes with GPUs, GPUs, and GPUs in use.

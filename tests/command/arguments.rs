@@ -141,7 +141,7 @@ async fn a_fake_gives_the_gpus_of_an_argument_or_refuses() {
     };
     assert_eq!(gpus(&slurm, ["--gpus", "a100:3"]).await, Ok(3));
     assert_eq!(gpus(&lsf, ["-R", "rusage[ngpus_physical=2,mem=8000]"]).await, Ok(2));
-    assert_eq!(gpus(&slurm, ["--gres", "shard:1"]).await.unwrap_err().kind(), ErrorKind::Unsupported);
+    assert_eq!(gpus(&slurm, ["--gpus-per-socket", "1"]).await.unwrap_err().kind(), ErrorKind::Unsupported);
 }
 
 #[tokio::test]

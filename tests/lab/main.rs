@@ -16,6 +16,7 @@ mod load;
 mod programs;
 mod records;
 mod scripts;
+mod sites;
 
 use std::{collections::BTreeMap, ops::Deref, process::Command};
 

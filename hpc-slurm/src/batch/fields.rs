@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use hpc_core::{
-    Condition, Error, ErrorKind, GpuRequest, GpuScope, HostMemory, JobId, JobSpec, Memory, Result, hostlist,
+    Condition, Error, ErrorKind, GpuMode, GpuRequest, GpuScope, HostMemory, JobId, JobSpec, Memory, Result,
+    hostlist,
 };
 
 use super::read::Directive;
@@ -57,6 +58,12 @@ impl Fields {
             "chdir" => spec.workdir = text.map(Into::into),
             "nodes" => match value.split_once('-').unwrap_or((value, value)) {
                 (least, most) if least == most && !value.contains(',') => spec.nodes = Some(count(least)?),
+                (least, _)
+                    if !self.is_at_home
+                        && let Ok(least) = count(least) =>
+                {
+                    spec.nodes = Some(least)
+                }
                 _ => return Ok(None),
             },
             "ntasks" => spec.tasks = Some(count(value)?),
@@ -105,6 +112,20 @@ impl Fields {
             "input" => return Ok(self.path(value).map(|path| self.spec.stdin = Some(path.into()))),
             "output" => return Ok(self.path(value).map(|path| self.spec.stdout = Some(path.into()))),
             "error" => return Ok(self.path(value).map(|path| self.spec.stderr = Some(path.into()))),
+            "gres" if !self.is_at_home && (value.starts_with("shard") || value.starts_with("mps")) => {
+                let gpus = GpuRequest::new(1).mode(GpuMode::Shared);
+                spec.gpus = Some(match value.split(':').collect::<Vec<_>>()[..] {
+                    [_, card, _] => gpus.card(card),
+                    _ => gpus,
+                });
+            }
+            "cpus-per-gpu"
+                if !self.is_at_home
+                    && spec.layout().tasks == 1
+                    && let Some(gpus) = &spec.gpus =>
+            {
+                spec.cpus_per_task = Some(count(value)?.saturating_mul(gpus.count));
+            }
             "gres" | "gpus" | "gpus-per-node" | "gpus-per-task" => return Ok(self.set_gpus(directive, value)),
             "dependency" => {
                 return Ok(dependencies(value).map(|all| {

@@ -75,7 +75,14 @@ pub(super) fn set_fields(
     directives.sort_by_key(|directive| {
         matches!(
             &*directive.long,
-            "input" | "output" | "error" | "mem-per-gpu" | "ntasks-per-node" | "signal" | "export"
+            "input"
+                | "output"
+                | "error"
+                | "cpus-per-gpu"
+                | "mem-per-gpu"
+                | "ntasks-per-node"
+                | "signal"
+                | "export"
         )
     });
     let names_gpus = |directive: &&Directive| {

@@ -13,7 +13,7 @@ mod token;
 use std::{
     collections::BTreeMap,
     sync::{Arc, OnceLock, atomic::AtomicBool},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use hpc_core::{
@@ -23,7 +23,7 @@ use hpc_core::{
 };
 
 use self::{sbatch::Request, script_file::Route};
-use crate::{failure, job_script::LogRules, jwt::Claims, values};
+use crate::{breadth::Breadth, failure, job_script::LogRules, jwt::Claims, values};
 
 /// Variables that would filter, reformat or reshape what a command does.
 const FILTER: EnvFilter = EnvFilter {
@@ -60,6 +60,9 @@ pub struct Slurm {
 #[derive(Debug, Default)]
 struct Learnt {
     config: OnceLock<Config>,
+    /// The name of the cluster that the commands go to by default.
+    cluster: OnceLock<String>,
+    breadth: Breadth,
     /// Whether the remote host's login environment has a token.
     has_remote_token: tokio::sync::OnceCell<bool>,
     /// Set once sacct has refused the count of restarts, which came with 24.11.
@@ -83,7 +86,10 @@ impl Default for Slurm {
 impl Slurm {
     /// The commands on `PATH`.
     pub fn new() -> Self {
-        Self { commands: Commands::new(FILTER), is_old: Arc::default(), learnt: Arc::default() }
+        let mut commands = Commands::new(FILTER);
+        // Over SSH, sbatch cannot be kept from trying a full controller for 2 minutes, and must get to give its verdict.
+        commands.deadline = Duration::from_secs(150);
+        Self { commands, is_old: Arc::default(), learnt: Arc::default() }
     }
 
     /// Runs the commands through this, such as [`Ssh`](hpc_core::runner::Ssh).
@@ -110,7 +116,7 @@ impl Slurm {
         Self { learnt: Arc::default(), ..self }
     }
 
-    /// Sets how long a command may take. 2 minutes by default.
+    /// Sets how long a command may take. 150 seconds by default.
     pub fn deadline(mut self, deadline: Duration) -> Self {
         self.commands.deadline = deadline;
         self
@@ -154,8 +160,17 @@ impl Slurm {
 
 fn failed(command: &Command, output: &Output) -> Error {
     let words = format!("{}{}", output.stderr, output.text().chars().take(1000).collect::<String>());
-    failure::recognise(&words)
-        .unwrap_or_else(|| Error::protocol(format!("{} failed", command.program), &words))
+    if let Some(error) = failure::recognise(&words) {
+        return error;
+    }
+    let lower = words.to_ascii_lowercase();
+    let signs = ["option", "argument", "usage:", "not allowed", "not permitted", "not supported"];
+    if !signs.iter().any(|sign| lower.contains(sign)) {
+        return Error::protocol(format!("{} failed", command.program), &words);
+    }
+    Error::new(ErrorKind::Config, format!("{} refuses the options that it is given", command.program))
+        .with_reply(&words)
+        .with_hint("if it is the site's wrapper, set `commands` in the profile to the folder of Slurm's own")
 }
 
 /// Whether Slurm gave no answer, as opposed to a refusal or one that we cannot read.
@@ -204,10 +219,18 @@ fn capabilities_in(config: &str) -> Capabilities {
         setting("SlurmctldPort").and_then(|ports| ports.split('-').next()?.parse().ok());
     capabilities.forgets_cancelled_tasks = true;
     capabilities.version = setting("SLURM_VERSION").map(Into::into);
-    let parameters = setting("SchedulerParameters").unwrap_or_default().split(',');
-    let max_tasks =
-        parameters.filter_map(|parameter| parameter.strip_prefix("max_array_tasks=")?.parse().ok());
-    capabilities.max_array_tasks = max_tasks.chain(number("MaxArraySize")).min().map(|limit| limit.max(1));
+    let parameter = |name: &str| {
+        let mut parameters = setting("SchedulerParameters")?.split(',');
+        parameters.find_map(|parameter| parameter.strip_prefix(name)?.strip_prefix('=')?.parse::<u32>().ok())
+    };
+    // The table of jobs takes an array only if that leaves a place free.
+    let limits = [
+        parameter("max_array_tasks"),
+        number("MaxArraySize"),
+        number("MaxJobCount").map(|count| count.saturating_sub(1)),
+    ];
+    capabilities.max_array_tasks = limits.into_iter().flatten().min().map(|limit| limit.max(1));
+    capabilities.max_script_bytes = parameter("max_script_size").map(|bytes| bytes as usize);
     capabilities.keeps_ended_jobs = match number("MinJobAge") {
         Some(0) => Duration::MAX,
         seconds => Duration::from_secs(seconds.unwrap_or(0).into()),
@@ -231,6 +254,9 @@ impl Scheduler for Slurm {
         self.commands.describe_in(&mut capabilities);
         capabilities.address.route = self.commands.runner.destination().map(Into::into);
         capabilities.user = self.token_owner();
+        if capabilities.is_name_known {
+            self.learnt.cluster.get_or_init(|| capabilities.cluster.clone());
+        }
         let logs = self.learnt.config.get_or_init(|| config_in(&config)).logs;
         (capabilities.appends_to_logs, capabilities.opens_logs) = (logs.appends, true);
         Ok(capabilities)
@@ -248,8 +274,9 @@ impl Scheduler for Slurm {
     async fn submit(&self, submission: &Submission) -> Result<Accepted> {
         let Request { command, route, awaited } = self.sbatch(submission).await?;
         self.give_own_records(&awaited, &command).await?;
-        let output = self.commands.runner.run(&self.keep_token_from_job(command).await?).await?;
-        let mut accepted = sbatch::read_reply(&output, submission.native())?;
+        let (command, start) = (self.keep_token_from_job(command).await?, Instant::now());
+        let output = self.commands.runner.run(&command).await?;
+        let mut accepted = sbatch::read_reply(&output, start.elapsed(), submission.native())?;
         accepted.leaves_receipts = route != Route::FileAlone;
         Ok(accepted)
     }
@@ -285,11 +312,6 @@ impl Scheduler for Slurm {
     }
 
     async fn queues(&self) -> Result<Vec<Queue>> {
-        Ok(inventory::queues(
-            &self
-                .read(self.prepare("scontrol", None, ["--all", "--oneliner", "show", "partition"]))
-                .await?
-                .text(),
-        ))
+        self.read_queues().await
     }
 }

@@ -15,10 +15,14 @@ impl Mark {
         fields.iter().map(|field| format!("{field}:{}", self.0)).collect::<Vec<_>>().join(",")
     }
 
-    /// Calls `each` for every row, with the cluster that the last heading named. Gives what is left over.
+    /// Calls `each` for every row, with the cluster that the last heading named. Gives what cannot be read.
+    ///
+    /// The row of titles, which starts with `title`, shows that a text with no other row is an empty listing with a
+    /// site's notices around it, and not one in some other format.
     pub(super) fn rows<'a, const N: usize>(
         &self,
         text: &'a str,
+        title: &str,
         mut each: impl FnMut([&'a str; N], Option<&'a str>),
     ) -> Option<&'a str> {
         let (mut rest, mut cluster) = (text, None);
@@ -28,10 +32,8 @@ impl Mark {
             let mut row = [""; N];
             for field in &mut row {
                 let Some(end) = ends.next() else {
-                    return rest
-                        .lines()
-                        .any(|line| !line.trim().is_empty() && !line.starts_with("CLUSTER: "))
-                        .then_some(rest.trim());
+                    let is_whole = if start == 0 { rest.trim().is_empty() } else { !rest.contains(&self.0) };
+                    return (!is_whole).then_some(rest.trim());
                 };
                 *field = &text[start..end];
                 start = end + self.0.len();
@@ -41,7 +43,9 @@ impl Mark {
             let (before, first) = row[0].rsplit_once('\n').unwrap_or(("", row[0]));
             cluster = before.lines().rev().find_map(|line| line.strip_prefix("CLUSTER: ")).or(cluster);
             row[0] = first;
-            each(row, cluster);
+            if !first.eq_ignore_ascii_case(title) {
+                each(row, cluster);
+            }
         }
     }
 }
@@ -55,7 +59,16 @@ mod tests {
     #[test]
     fn a_row_that_was_cut_off_is_left_over() {
         let mark = Mark("|x|".into());
-        assert_eq!(mark.rows::<2>("1|x|a|x|\n2|x|", |_, _| {}), Some("2|x|"));
+        assert_eq!(mark.rows::<2>("1|x|a|x|\n2|x|", "ID", |_, _| {}), Some("2|x|"));
+    }
+
+    #[test]
+    fn notices_are_passed_over_but_another_format_is_not() {
+        let (mark, mut count) = (Mark("|x|".into()), 0);
+        for text in ["2 days to go\nID|x|N|x|\nBye\n", "Hi\nID|x|N|x|\n1|x|a|x|\n3 jobs left\n"] {
+            assert_eq!(mark.rows::<2>(text, "ID", |_, _| count += 1), None);
+        }
+        assert_eq!((count, mark.rows::<2>("1 RUNNING\n", "ID", |_, _| {})), (1, Some("1 RUNNING")));
     }
 
     proptest! {
@@ -65,7 +78,7 @@ mod tests {
             let mark = Mark::new();
             let text: String = names.iter().map(|name| format!("7{0}{name}{0}\n", mark.0)).collect();
             let mut read = Vec::new();
-            prop_assert_eq!(mark.rows(&text, |[id, name], cluster| read.push((id, name, cluster))), None);
+            prop_assert_eq!(mark.rows(&text, "ID", |[id, name], cluster| read.push((id, name, cluster))), None);
             prop_assert_eq!(read, names.iter().map(|name| ("7", name.as_str(), None)).collect::<Vec<_>>());
         }
     }

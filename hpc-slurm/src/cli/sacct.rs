@@ -9,7 +9,10 @@ use hpc_core::{
 };
 
 use super::{Slurm, is_outage, numbers, rows::Mark};
-use crate::{attempts, gres, ids, values, wire};
+use crate::{
+    attempts::{self, StepEnd},
+    gres, ids, values, wire,
+};
 
 /// One argument may not pass 128 KiB.
 const IDS_A_CALL: usize = 5000;
@@ -18,7 +21,7 @@ const IDS_A_JSON_CALL: usize = 1000;
 /// Past this many tasks of one array, the database finds the whole array sooner.
 const MOST_TASKS_NAMED: usize = 100;
 
-pub(crate) const FIELDS: [&str; 23] = [
+pub(crate) const FIELDS: [&str; 25] = [
     "JobID",
     "State",
     "ExitCode",
@@ -33,6 +36,8 @@ pub(crate) const FIELDS: [&str; 23] = [
     "Partition",
     "JobName",
     "Comment",
+    "NTasks",
+    "SubmitLine",
     "Account",
     "QOS",
     "Timelimit",
@@ -110,7 +115,7 @@ impl Slurm {
             if !has_restarts {
                 fields = fields.replace("Restarts", "BlockID");
             }
-            let fixed = ["--noheader", "--parsable", "--noconvert", "--duplicates"].map(String::from);
+            let fixed = ["--parsable", "--noconvert", "--duplicates"].map(String::from);
             let args = fixed
                 .into_iter()
                 .chain([format!("--delimiter={}", mark.0), format!("--format={fields}")])
@@ -162,7 +167,12 @@ impl Slurm {
                 // The site has built Slurm without JSON.
                 Err(_) => break,
             };
-            let Ok(reply) = serde_json::from_str::<wire::Reply<wire::AccountedJob>>(&output.text()) else {
+            // A site's wrapper may print notices around it.
+            let text = output.text();
+            let json = &text[text.find("{\n").unwrap_or(0)..];
+            let mut values =
+                serde_json::Deserializer::from_str(json).into_iter::<wire::Reply<wire::AccountedJob>>();
+            let Some(Ok(reply)) = values.next() else {
                 break;
             };
             for exact in wire::history(reply.jobs, &query, cluster).records {
@@ -182,15 +192,17 @@ impl Slurm {
 pub(super) fn read(text: &str, mark: &Mark, query: &JobQuery, cluster: Option<&str>) -> Listing {
     let mut listing = Listing::default();
     let mut places = HashMap::<&str, usize>::new();
-    let cut_off = mark.rows(text, |row: [&str; FIELDS.len()], _| {
-        let [id, state, exit, _, _, ended, _, _, _, rss, ..] = row;
+    let cut_off = mark.rows(text, "JobID", |row: [&str; FIELDS.len()], _| {
+        let [id, state, exit, _, _, ended, _, tres, _, rss, _, _, _, _, tasks, ..] = row;
         if let Some((job, step)) = id.split_once('.').filter(|_| !id.contains('[')) {
             let Some(record) = places.get(job).and_then(|place| listing.records.get_mut(*place)) else {
                 return;
             };
-            record.peak_memory = record
-                .peak_memory
-                .max(Memory::parse_in(rss, Memory::bytes(1)).ok().filter(|size| size.as_bytes() > 0));
+            let peak = Memory::parse_in(rss, Memory::bytes(1)).ok().filter(|size| size.as_bytes() > 0);
+            record.peak_memory = record.peak_memory.max(peak);
+            let limit = tres.split(',').find_map(|entry| entry.strip_prefix("mem=")?.parse().ok());
+            let tasks = tasks.parse().unwrap_or(1);
+            StepEnd { state: values::state([state]), peak, tasks, limit }.note_memory_kill(record);
             if step == "batch" {
                 attempts::restore_own_end(record, values::state([state]), values::time_in(ended));
             }
@@ -221,7 +233,7 @@ pub(super) fn read(text: &str, mark: &Mark, query: &JobQuery, cluster: Option<&s
 fn record(id: JobId, row: [&str; FIELDS.len()]) -> JobRecord {
     let [_, state, exit, submitted, started, ended, nodes, tres, cpu, _, user, queue, name, comment, ..] =
         row;
-    let [.., account, qos, limit, requested, raw_id, workdir, stdout, stderr, restarts] = row;
+    let [.., submit_line, account, qos, limit, requested, raw_id, workdir, stdout, stderr, restarts] = row;
     let mut record = values::record(id, [state], "");
     (record.exit_code, record.signal) = values::exit(exit);
     record.attempt = restarts.parse().unwrap_or(0);
@@ -235,6 +247,7 @@ fn record(id: JobId, row: [&str; FIELDS.len()]) -> JobRecord {
     record.cpu_time = values::duration(cpu).filter(|time| !time.is_zero());
     [record.user, record.queue, record.name, record.comment] =
         [user, queue, name, comment].map(values::owned);
+    record.tag = values::tag_in(submit_line);
     if values::present(workdir).is_some() {
         values::set_logs(&mut record, [stdout, stderr, workdir], raw_id.parse().unwrap_or(0));
     }

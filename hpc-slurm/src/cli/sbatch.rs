@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use hpc_core::{
     Accepted, Error, ErrorKind, JobId, Native, Result, Submission,
@@ -45,6 +45,7 @@ impl Slurm {
     pub(super) async fn sbatch(&self, submission: &Submission) -> Result<Request> {
         let config = self.learnt.config.get().copied().unwrap_or_else(|| config_in(""));
         let (job, dialect) = job_script::prepare(submission, config.logs)?;
+        self.check_clusters(submission, job.get("--clusters"))?;
         let shares_a_log = dialect.log_mode == LogMode::Append && !job_script::logs_name_the_job(&job);
         let awaited = ids::tasks_to_succeed(job.get("--dependency").unwrap_or_default());
         let mut options = job.iter().map(|option| (option.name.clone(), option.value.clone())).collect();
@@ -67,7 +68,9 @@ impl Slurm {
             }
             Route::FileAlone => {}
         }
-        export_too(&mut variables, &mut options, !submission.spec().env.is_empty());
+        let are_needed =
+            !submission.spec().env.is_empty() || (route == Route::Wrapped && !variables.is_empty());
+        export_too(&mut variables, &mut options, are_needed);
 
         command.args.push("--parsable".into());
         for (name, value) in options {
@@ -88,7 +91,27 @@ impl Slurm {
             command.directory = Some(submission.submit_dir().to_owned());
         }
         command.env.extend(variables);
+        command.stops_at = Some(failure::SLEEPS_FOR_ROOM);
         Ok(Request { command, route, awaited })
+    }
+
+    /// Outside a federation, a dependency names a job of the cluster that takes the new one.
+    fn check_clusters(&self, submission: &Submission, named: Option<&str>) -> Result<()> {
+        let default = self.learnt.cluster.get().map(String::as_str);
+        let is_elsewhere =
+            |id: &&JobId| id.cluster().or(default) != named.or(default) && !ids::is_federated(id);
+        let mut awaited = submission.spec().dependencies.iter().map(|dependency| &dependency.job);
+        let Some(id) = awaited.find(is_elsewhere) else { return Ok(()) };
+        let hint = match id.cluster().or(default) {
+            Some(cluster) => {
+                format!("send this job there too, with --clusters={cluster}, or wait for that one first")
+            }
+            None => "send this job there too, or wait for that one first".to_owned(),
+        };
+        let cause = format!(
+            "job {id} is on another cluster, and Slurm would wait for a different job of that number"
+        );
+        Err(Error::unsupported("dependencies", cause).with_hint(hint))
     }
 }
 
@@ -96,11 +119,11 @@ impl Slurm {
 fn export_too(
     variables: &mut Vec<(String, String)>,
     options: &mut Vec<(String, Option<String>)>,
-    are_the_users: bool,
+    are_needed: bool,
 ) {
     let Some((_, Some(list))) = options.iter_mut().find(|(name, _)| name == "--export") else {
         // A site's filter can make NONE the default.
-        if are_the_users {
+        if are_needed {
             options.push(("--export".into(), Some("ALL".into())));
         }
         return;
@@ -136,15 +159,23 @@ fn id_in(stdout: &str) -> Option<(JobId, &str)> {
     bare.all(|(id, _)| id == first.0).then_some(first)
 }
 
-pub(super) fn read_reply(output: &Output, native: &[Native]) -> Result<Accepted> {
+/// `took` is how long sbatch ran.
+pub(super) fn read_reply(output: &Output, took: Duration, native: &[Native]) -> Result<Accepted> {
     let stdout = output.text();
     let words = format!("{}{stdout}", output.stderr);
+    let verdict =
+        words.lines().rev().find_map(|line| Some(line.split_once("Batch job submission failed: ")?.1));
     match (output.code, id_in(&stdout)) {
         (Some(0), Some((id, id_line))) => {
             let mut accepted = Accepted::new(id);
             let remarks = output.stderr.lines().chain(stdout.lines().filter(|line| *line != id_line));
             accepted.notes = remarks.map(str::trim).filter(|line| !line.is_empty()).map(Into::into).collect();
             Ok(accepted)
+        }
+        // It was stopped as it began to wait for room, and its next try comes a second later.
+        (None, None) if words.contains(failure::SLEEPS_FOR_ROOM) => {
+            let error = failure::of_submission(failure::SLEEPS_FOR_ROOM, &words);
+            Err(error.with_may_have_applied(took >= Duration::from_millis(900)))
         }
         (Some(0) | None, _) | (_, Some(_)) => {
             Err(Error::protocol("sbatch ended without saying clearly whether it queued the job", &words)
@@ -161,7 +192,10 @@ pub(super) fn read_reply(output: &Output, native: &[Native]) -> Result<Accepted>
                     .with_field("native")
                     .with_reply(&words)
                     .with_hint("check its spelling against `sbatch --help`"),
-                None if words.contains("Batch job submission failed") => failure::classify(&words),
+                None if let Some(verdict) = verdict => failure::of_submission(verdict, &words),
+                None if words.contains("cli_filter plugin terminated with error") => {
+                    Error::new(ErrorKind::Rejected, "the site's filter refused").with_reply(&words)
+                }
                 // A site's wrapper can fail after the real sbatch has queued the job.
                 None => failure::recognise(&words).unwrap_or_else(|| {
                     let code = output.code.unwrap_or_default();
@@ -181,7 +215,9 @@ mod tests {
 
     #[test]
     fn the_id_is_found_among_a_sites_own_lines() {
-        let id = |stdout: &str| read_reply(&Output::new(0, stdout, ""), &[]).unwrap().id.to_string();
+        let id = |stdout: &str| {
+            read_reply(&Output::new(0, stdout, ""), Duration::ZERO, &[]).unwrap().id.to_string()
+        };
         assert_eq!(id("41\n"), "41");
         assert_eq!(id("41;west\n"), "41;west");
         assert_eq!(id("Hours left:\n900\nSubmitted batch job 41 on cluster west\n7\n"), "41;west");
@@ -200,8 +236,22 @@ mod tests {
             (1, "", "sbatch: error: Batch job submission failed: Unspecified error", false),
             (1, "", "sbatch: error: invalid partition specified: x", false),
         ] {
-            let error = read_reply(&Output::new(code, stdout, stderr), &[]).unwrap_err();
+            let error = read_reply(&Output::new(code, stdout, stderr), Duration::ZERO, &[]).unwrap_err();
             assert_eq!(error.may_have_applied(), is_in_doubt, "{code} {stdout} {stderr}");
+        }
+    }
+
+    #[test]
+    fn a_stopped_sbatch_is_in_doubt_once_it_could_have_tried_again() {
+        let mut output = Output::new(
+            0,
+            "",
+            "sbatch: error: Slurm temporarily unable to accept job, sleeping and retrying",
+        );
+        output.code = None;
+        for (millis, is_in_doubt) in [(20, false), (1000, true)] {
+            let error = read_reply(&output, Duration::from_millis(millis), &[]).unwrap_err();
+            assert_eq!((error.kind(), error.may_have_applied()), (ErrorKind::ClusterFull, is_in_doubt));
         }
     }
 }

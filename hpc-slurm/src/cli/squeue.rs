@@ -8,11 +8,12 @@ use hpc_core::{
 use super::{Slurm, numbers, rows::Mark};
 use crate::{gres, ids, values};
 
-/// squeue compares each job with each id, so past this many it is quicker to list all and choose here.
-const MOST_NAMED: usize = 300;
-/// In a federation, the top six bits of an id name its cluster.
-const FIRST_FEDERATED_ID: u64 = 1 << 26;
+/// squeue compares each job with each id, so longer lists take several calls.
+const IDS_A_CALL: usize = 1000;
+/// Up to this many jobs of other users are asked for one by one.
+const MOST_ASKED_ALONE: usize = 16;
 
+const STATES_FORMAT: &str = "--format=%i %T";
 const FIELDS: [&str; 26] = [
     "JobArrayID",
     "JobID",
@@ -51,55 +52,81 @@ impl Slurm {
         self.squeue(query, query.cluster.as_deref(), vec![self.me()]).await
     }
 
+    /// Except in the light query, the controller answers two ids or more with every user's jobs. So this asks for
+    /// the caller's jobs, and then for those that were not among them.
     pub(super) async fn jobs_by_id(
         &self,
         query: &JobQuery,
         cluster: Option<&str>,
         ids: &[&JobId],
     ) -> Result<Listing> {
-        let numbers = numbers(ids);
-        let named = |numbers: &[String]| {
-            Vec::from_iter((numbers.len() <= MOST_NAMED).then(|| format!("--jobs={}", numbers.join(","))))
-        };
-        if query.state_only && !self.is_old.load(Ordering::Relaxed) {
-            match self
-                .squeue(query, cluster, [vec!["--only-job-state".into()], named(&numbers)].concat())
-                .await
-            {
-                Err(error) if error.reply().is_some_and(|reply| reply.contains("only-job-state")) => {
-                    self.is_old.store(true, Ordering::Relaxed)
-                }
-                listing => return listing,
-            }
-        }
-        if let [id] = ids
-            && id.number() < FIRST_FEDERATED_ID
-            && cluster.is_none()
+        if query.state_only
+            && let Some(listing) = self.light_query(query, cluster, &numbers(ids)).await?
         {
-            // This spares the controller a question about its federation.
-            return self.squeue(query, cluster, [vec!["--local".into()], named(&numbers)].concat()).await;
+            return Ok(listing);
         }
-        if numbers.len() == 1 || !query.own {
-            return self.squeue(query, cluster, named(&numbers)).await;
+        if numbers(ids).len() == 1 {
+            return self.one_job(query, cluster, ids[0]).await;
         }
-        // For two ids or more, the controller would send every user's jobs.
         let mut listing = self.squeue(query, cluster, vec![self.me()]).await?;
         let listed: HashSet<u64> = listing.states().map(|(id, _)| id.number()).collect();
-        let missing: Vec<&JobId> = ids.iter().filter(|id| !listed.contains(&id.number())).copied().collect();
-        // A site's wrapper may submit as another user.
-        if !missing.is_empty() && !query.state_only {
-            listing.append(
-                self.squeue(
-                    &JobQuery::ids(missing.iter().copied()),
-                    cluster,
-                    named(&super::numbers(&missing)),
-                )
-                .await?,
-            );
-        } else if listed.is_empty() {
-            return self.squeue(query, cluster, named(&numbers)).await;
+        let mut missing: Vec<&JobId> =
+            ids.iter().filter(|id| !listed.contains(&id.number())).copied().collect();
+        // A site's wrapper may submit as another user, but then none of the jobs is listed.
+        if missing.is_empty() || (query.own && !listed.is_empty()) {
+            return Ok(listing);
+        }
+        let rest = JobQuery::ids(missing.iter().map(|id| id.whole())).state_only();
+        if let Some(queued) = self.light_query(&rest, cluster, &numbers(&missing)).await? {
+            let queued: HashSet<u64> = queued.states().map(|(id, _)| id.number()).collect();
+            missing.retain(|id| queued.contains(&id.number()));
+        }
+        missing.dedup_by_key(|id| id.number());
+        if missing.len() > MOST_ASKED_ALONE {
+            return self.squeue(query, cluster, Vec::new()).await;
+        }
+        for id in missing {
+            listing.append(self.one_job(query, cluster, id).await?);
         }
         Ok(listing)
+    }
+
+    async fn one_job(&self, query: &JobQuery, cluster: Option<&str>, id: &JobId) -> Result<Listing> {
+        // This spares the controller a question about its federation.
+        let local = (cluster.is_none() && !ids::is_federated(id)).then(|| "--local".to_owned());
+        self.squeue(query, cluster, local.into_iter().chain([format!("--jobs={}", id.number())]).collect())
+            .await
+    }
+
+    /// States by the query that came with 24.05. `None` on an older release.
+    async fn light_query(
+        &self,
+        query: &JobQuery,
+        cluster: Option<&str>,
+        numbers: &[String],
+    ) -> Result<Option<Listing>> {
+        if self.is_old.load(Ordering::Relaxed) {
+            return Ok(None);
+        }
+        let takes_all = self.learnt.breadth.asks_for_all(numbers.len());
+        let mut listing = Listing::default();
+        for chunk in numbers.chunks(if takes_all { usize::MAX } else { IDS_A_CALL }) {
+            // This query knows no hidden partitions, and 26.05 refuses it with --all.
+            let mut options = vec!["--only-job-state".to_owned(), STATES_FORMAT.to_owned()];
+            options.extend((!takes_all).then(|| format!("--jobs={}", chunk.join(","))));
+            let text = match self.squeue_text(cluster, options).await {
+                Err(error) if error.reply().is_some_and(|reply| reply.contains("only-job-state")) => {
+                    self.is_old.store(true, Ordering::Relaxed);
+                    return Ok(None);
+                }
+                text => text?,
+            };
+            listing.append(states(&text, query, cluster));
+            if takes_all {
+                self.learnt.breadth.note(listing.brief.len(), text.lines().count());
+            }
+        }
+        Ok(Some(listing))
     }
 
     async fn squeue(
@@ -110,37 +137,52 @@ impl Slurm {
     ) -> Result<Listing> {
         let mark = Mark::new();
         let format = if query.state_only {
-            "--format=%i %T".to_owned()
+            STATES_FORMAT.to_owned()
         } else {
             format!("--Format={}", mark.format(&FIELDS))
         };
-        // The light query knows no hidden partitions, and 26.05 refuses it with --all.
-        let all = selection.iter().all(|option| option != "--only-job-state").then(|| "--all".into());
-        let args =
-            ["--noheader".into(), "--states=all".into(), format].into_iter().chain(all).chain(selection);
+        let text = self.squeue_text(cluster, [vec![format, "--all".into()], selection].concat()).await?;
+        Ok(if query.state_only {
+            states(&text, query, cluster)
+        } else {
+            details(&text, &mark, query, cluster)
+        })
+    }
+
+    async fn squeue_text(&self, cluster: Option<&str>, options: Vec<String>) -> Result<String> {
+        let args = ["--states=all".to_owned()].into_iter().chain(options);
         match self.read(self.prepare("squeue", cluster, args)).await {
-            Ok(output) if query.state_only => Ok(states(&output.text(), query, cluster)),
-            Ok(output) => Ok(details(&output.text(), &mark, query, cluster)),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Listing::default()),
+            Ok(output) => Ok(String::from_utf8_lossy_owned(output.stdout)),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
             Err(error) => Err(error),
         }
     }
 }
 
-pub(crate) fn states(text: &str, query: &JobQuery, cluster: Option<&str>) -> Listing {
-    let mut listing = Listing::default();
-    for line in text.lines().filter(|line| line.starts_with(|c: char| c.is_ascii_digit())) {
-        match line.split_once(' ').and_then(|(id, state)| Some((ids::expand(id)?, state))) {
-            Some((ids, state)) => ids::push_states(&mut listing, query, cluster, ids, state),
-            None => listing.unreadable.push(line.to_owned()),
+/// A site's wrapper may print notices around the rows.
+fn states(text: &str, query: &JobQuery, cluster: Option<&str>) -> Listing {
+    let (mut listing, mut has_the_format) = (Listing::default(), text.trim().is_empty());
+    let is_state = |word: &str| !word.is_empty() && word.bytes().all(|b| b.is_ascii_uppercase() || b == b'_');
+    for (id, state) in text.lines().filter_map(|line| line.split_once(' ')).filter(|(_, word)| is_state(word))
+    {
+        if let Some(ids) = ids::expand(id) {
+            ids::push_states(&mut listing, query, cluster, ids, state);
+        } else if id.contains("_[") {
+            listing.unreadable.push(format!("{id} {state}"));
+        } else if id != "JOBID" {
+            continue;
         }
+        has_the_format = true;
+    }
+    if !has_the_format {
+        listing.unreadable.push(text.to_owned());
     }
     listing
 }
 
 fn details(text: &str, mark: &Mark, query: &JobQuery, cluster: Option<&str>) -> Listing {
     let mut listing = Listing::default();
-    let cut_off = mark.rows(text, |row: [&str; FIELDS.len()], heading| match ids::expand(row[0]) {
+    let cut_off = mark.rows(text, "JOBID", |row: [&str; FIELDS.len()], heading| match ids::expand(row[0]) {
         Some(ids) => ids::push_wanted(
             &mut listing,
             query,

@@ -4,7 +4,12 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{SlurmRest, http::Reply, listing::AT_ONCE};
+use super::{
+    SlurmRest,
+    http::{Reply, encoded},
+    listing::AT_ONCE,
+    tasks::Target,
+};
 use crate::{
     complaints::Complaints,
     failure, ids, values,
@@ -12,6 +17,8 @@ use crate::{
 };
 
 const IDS_A_REQUEST: usize = 5000;
+/// Even if no two are in a row, so many stay within the 8 KiB that proxies allow.
+const TASKS_IN_A_URL: usize = 700;
 
 /// What happened to each job. It comes under HTTP 200, failures too.
 #[derive(Default, Deserialize)]
@@ -89,50 +96,96 @@ impl SlurmRest {
                 found
             }
             action => {
+                let (version, targets) = self.targets(action, &request.ids).await?;
                 let requests: Vec<_> =
-                    request.ids.iter().map(|id| self.act_on(action, id, version).boxed()).collect();
+                    targets.iter().map(|target| self.act_on(action, target, version).boxed()).collect();
                 stream::iter(requests).buffer_unordered(AT_ONCE).try_concat().await?
             }
         };
         let mut complaints = Complaints::default();
-        found.iter().for_each(|(named, error)| complaints.add(named, None, error));
+        for (named, error) in &found {
+            complaints.add(named, None, error);
+        }
         Ok(complaints.results(&request.ids))
     }
 
-    async fn act_on(&self, action: Action, id: &JobId, version: u8) -> Result<Vec<(String, Error)>> {
-        let name = ids::plain(id);
-        let path = format!("job/{name}");
-        let reply = match action {
-            Action::Cancel => self.call(Method::DELETE, &path, None).await?,
+    /// The requests that an action takes, and the API version to send them in.
+    async fn targets(&self, action: Action, ids: &[JobId]) -> Result<(u8, Vec<Target>)> {
+        let (server, mut ids) = (self.server().await?, ids.to_vec());
+        ids.sort();
+        let has_tasks = ids.iter().any(|id| id.index().is_some());
+        // From v0.0.40 a signal can go to the batch shell alone, and v0.0.38 would lose that.
+        let needs_flags = matches!(action, Action::Signal(_)) && server.version >= 40;
+        let version = if has_tasks && !needs_flags && self.serves_38().await? { 38 } else { server.version };
+        let mut targets = Vec::new();
+        for same in ids.chunk_by(|a, b| a.index().is_some() && a.number() == b.number()) {
+            let alone = |id: &JobId| Target::new(vec![id.clone()], Ok(ids::plain(id)));
+            match action {
+                _ if same[0].index().is_none() => targets.push(alone(&same[0])),
+                Action::Cancel if version == 38 => {
+                    for chunk in same.chunks(TASKS_IN_A_URL) {
+                        targets.push(Target::new(chunk.to_vec(), Ok(ids::folded(chunk).concat())));
+                    }
+                }
+                Action::Cancel | Action::Signal(_) if version > 38 && server.drops_task_index() => {
+                    targets.append(&mut self.targets_by_number(action, same).await?);
+                }
+                Action::Hold | Action::Release if version > 38 => {
+                    let error =
+                        Error::new(ErrorKind::Unsupported, "slurmrestd holds and releases whole arrays only")
+                            .with_hint(format!("{action} job {}, or use Slurm's commands", same[0].whole()));
+                    targets.push(Target::new(same.to_vec(), Err(error)));
+                }
+                _ => targets.extend(same.iter().map(alone)),
+            }
+        }
+        Ok((version, targets))
+    }
+
+    async fn act_on(&self, action: Action, target: &Target, version: u8) -> Result<Vec<(String, Error)>> {
+        let asked = ids::folded(&target.ids);
+        let errors = match &target.name {
+            // v0.0.38 can name the task, though it signals all its processes.
+            Err(_)
+                if let [id] = &target.ids[..]
+                    && matches!(action, Action::Signal(_))
+                    && self.serves_38().await? =>
+            {
+                failures(&self.send_action(action, &ids::plain(id), false, 38).await?, &asked.concat())?
+            }
+            Ok(name) => failures(&self.send_action(action, name, target.is_one_task, version).await?, name)?,
+            Err(error) => vec![(String::new(), error.clone())],
+        };
+        Ok(errors
+            .into_iter()
+            .flat_map(|(_, error)| asked.iter().map(move |word| (word.clone(), error.clone())))
+            .collect())
+    }
+
+    async fn send_action(&self, action: Action, name: &str, is_one_task: bool, version: u8) -> Result<Reply> {
+        let path = format!("job/{}", encoded(name));
+        let (method, path, body) = match action {
+            Action::Cancel if is_one_task => (Method::DELETE, path + "?flags=ARRAY_TASK", None),
+            Action::Cancel => (Method::DELETE, path, None),
             Action::Signal(signal) => {
-                let flags = match signal {
+                let reach = match signal {
                     _ if version < 40 => "",
                     Signal::Kill => "&flags=FULL_JOB",
                     _ => "&flags=BATCH_JOB",
                 };
-                self.call(
-                    Method::DELETE,
-                    &format!("{path}?signal={}{flags}", values::signal_word(signal)),
-                    None,
-                )
-                .await?
-            }
-            Action::Hold | Action::Release if id.index().is_some() && version >= 39 => {
-                let error =
-                    Error::new(ErrorKind::Unsupported, "slurmrestd holds and releases whole arrays only");
-                return Ok(vec![(
-                    name,
-                    error.with_hint(format!("{action} job {}, or use Slurm's commands", id.whole())),
-                )]);
+                let alone = if is_one_task { "&flags=ARRAY_TASK" } else { "" };
+                (Method::DELETE, format!("{path}?signal={}{reach}{alone}", values::signal_word(signal)), None)
             }
             Action::Hold | Action::Release => {
-                self.call(Method::POST, &path, Some(json!({"hold": action == Action::Hold}).to_string()))
-                    .await?
+                let mut body = json!({"hold": action == Action::Hold});
+                // v0.0.39 demands one in every description of a job. An update does nothing with it.
+                if version == 39 {
+                    body["environment"] = json!(["UNUSED=1"]);
+                }
+                (Method::POST, path, Some(body))
             }
-            Action::Requeue => {
-                self.call(Method::POST, "jobs/requeue", Some(json!({"jobs": [name]}).to_string())).await?
-            }
+            Action::Requeue => (Method::POST, "jobs/requeue".to_owned(), Some(json!({"jobs": [name]}))),
         };
-        failures(&reply, &name)
+        self.call_in(version, method, &path, body.map(|body| body.to_string())).await
     }
 }

@@ -32,6 +32,14 @@ pub(super) fn socket_in(url: &str) -> Option<&str> {
     url.strip_prefix("unix://").or_else(|| url.strip_prefix("unix:"))
 }
 
+/// A text as it must stand in a URL.
+pub(super) fn encoded(text: &str) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
+    text.bytes()
+        .map(|byte| if is_plain(byte) { char::from(byte).into() } else { format!("%{byte:02X}") })
+        .collect()
+}
+
 fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source())
         .map(ToString::to_string)
@@ -134,9 +142,13 @@ impl SlurmRest {
             .client
             .request(method, format!("{}{path}", transport.base))
             .header("Accept", "application/json");
-        if let Some(mut value) = token.and_then(|token| HeaderValue::from_str(token).ok()) {
+        let (header, scheme) =
+            if self.is_bearer { ("Authorization", "Bearer ") } else { ("X-SLURM-USER-TOKEN", "") };
+        if let Some(mut value) =
+            token.and_then(|token| HeaderValue::from_str(&format!("{scheme}{token}")).ok())
+        {
             value.set_sensitive(true);
-            request = request.header("X-SLURM-USER-TOKEN", value);
+            request = request.header(header, value);
         }
         if let Some(user) = self.user.clone().or_else(|| Claims::of(token?).user()) {
             request = request.header("X-SLURM-USER-NAME", user);
@@ -212,6 +224,12 @@ impl Reply {
                     .any(|words| self.text.contains(words)))
     }
 
+    /// The words of Slurm's errors in it.
+    pub(super) fn complaints(&self) -> String {
+        let problems = self.envelope().map(|envelope| envelope.errors).unwrap_or_default();
+        problems.iter().map(Problem::words).collect::<Vec<_>>().join("\n")
+    }
+
     pub(super) fn finds_nothing(&self) -> bool {
         let is_nothing = |problem: &Problem| problem.code().is_some_and(|code| NOTHING_FOUND.contains(&code));
         self.text.len() < 10_000
@@ -243,7 +261,7 @@ impl Reply {
 
     pub(super) fn failure(&self) -> Error {
         let problems = self.envelope().map(|envelope| envelope.errors).unwrap_or_default();
-        let words = problems.iter().map(Problem::words).collect::<Vec<_>>().join("\n");
+        let words = self.complaints();
         let error = match self.status {
             _ if !problems.is_empty() => {
                 failure::recognise(&words).unwrap_or_else(|| self.unspecific(&problems).with_reply(&words))
@@ -276,7 +294,7 @@ impl Reply {
             401 | 403 | 407 | 511 => error(
                 ErrorKind::Auth,
                 "the server does not accept the credentials",
-                "give a token from `scontrol token`",
+                "give a token from `scontrol token`; if the site has a proxy, it may want `bearer`",
             ),
             _ if self.text.starts_with("Authentication") => {
                 error(ErrorKind::Auth, "slurmrestd wants a token", "give one from `scontrol token`")

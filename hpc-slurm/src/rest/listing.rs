@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
-    sync::PoisonError,
+    sync::{PoisonError, atomic::Ordering},
     time::UNIX_EPOCH,
 };
 
@@ -14,7 +14,7 @@ use hpc_core::{
 use reqwest::Method;
 use serde::de::DeserializeOwned;
 
-use super::SlurmRest;
+use super::{SlurmRest, http::encoded};
 use crate::{
     ids,
     wire::{self, AccountedJob, LiveJob, Reply, StateOnly},
@@ -52,6 +52,10 @@ impl SlurmRest {
                 Err(Error::new(ErrorKind::Unsupported, "this server keeps no history")
                     .with_hint("ask the site to enable accounting"))
             }
+            reply if reply.is_unknown_path() && path.starts_with("jobs/state") => {
+                self.learnt.lacks_states.store(true, Ordering::Relaxed);
+                Err(reply.failure())
+            }
             reply => Ok(reply.read::<Reply<J>>()?.jobs),
         }
     }
@@ -61,11 +65,24 @@ impl SlurmRest {
         stream::iter(requests).buffered(AT_ONCE).try_concat().await
     }
 
-    pub(super) async fn states(&self, query: &JobQuery, ids: &BTreeSet<JobId>) -> Result<Listing> {
+    /// States by the light query. `None` where the server has none.
+    pub(super) async fn states(&self, query: &JobQuery, ids: &BTreeSet<JobId>) -> Result<Option<Listing>> {
+        let lacks_states = || self.learnt.lacks_states.load(Ordering::Relaxed);
+        if self.server().await?.version < 40 || lacks_states() {
+            return Ok(None);
+        }
+        match self.state_rows(ids).await {
+            Err(_) if lacks_states() => Ok(None),
+            rows => Ok(Some(wire::states(&rows?, query))),
+        }
+    }
+
+    async fn state_rows(&self, ids: &BTreeSet<JobId>) -> Result<Vec<StateOnly>> {
         let mut open = numbers(ids);
         let mut rows: Vec<StateOnly> = Vec::new();
-        if open.len() > 2 * IDS_IN_A_URL {
+        if self.learnt.breadth.asks_for_all(open.len()) {
             rows = self.rows("jobs/state/".into()).await?;
+            self.learnt.breadth.note(open.len(), rows.len());
             rows.retain(|row| split(row).1.is_none());
             let plain: HashSet<u64> = rows.iter().map(|row| split(row).0).collect();
             open.retain(|number| !plain.contains(number));
@@ -73,7 +90,7 @@ impl SlurmRest {
         for chunk in open.chunks(IDS_IN_A_URL) {
             rows.append(&mut self.states_of(chunk).await?);
         }
-        Ok(wire::states(&rows, query))
+        Ok(rows)
     }
 
     /// A task that has started is listed under its own raw id, and has to be given back to its array.
@@ -127,11 +144,12 @@ impl SlurmRest {
     }
 
     pub(super) async fn details(&self, query: &JobQuery) -> Result<Listing> {
-        let version = self.server().await?.version;
+        let server = self.server().await?;
+        let finds_tasks = server.version >= 40 && !server.drops_task_index();
         let ids: Vec<&JobId> = query.ids.iter().flatten().collect();
         let paths = |same: &[&JobId]| match same.len() <= MOST_TASKS_ALONE
             && same[0].index().is_some()
-            && version >= 40
+            && finds_tasks
         {
             true => same.iter().map(|id| format!("job/{}", ids::plain(id))).collect(),
             false => vec![format!("job/{}", same[0].number())],
@@ -140,9 +158,9 @@ impl SlurmRest {
         let takes_all = query.ids.is_none() || paths.len() > MOST_SINGLE_REQUESTS;
         let mut jobs: Vec<LiveJob> =
             self.rows_of_all(if takes_all { vec!["jobs?flags=ALL".into()] } else { paths }).await?;
-        if let (None, Some(user)) = (&query.ids, self.acting_user().await?) {
-            // The server may be unable to look a user's name up.
-            jobs.retain(|job| job.user_name.is_empty() || *job.user_name == user);
+        if query.ids.is_none() {
+            let user = self.caller().await?;
+            jobs.retain(|job| user.may_be(&job.user_name));
         }
         // Asked for a waiting task, the server gives the whole array.
         jobs.sort_by_key(|job| job.job_id.0);
@@ -163,10 +181,9 @@ impl SlurmRest {
         let shown =
             job.array_task_string.rsplit_once(',').and_then(|(shown, _)| ids::tasks(array.number(), shown));
         let mut tasks = shown.unwrap_or_default();
-        if self.server().await?.version >= 40 {
-            let rows = self.rows::<StateOnly>(format!("jobs/state/?job_id={}", array.number())).await?;
-            tasks =
-                wire::states(&rows, &JobQuery::ids([&array])).brief.into_iter().map(|(id, _)| id).collect();
+        let whole = BTreeSet::from([array.clone()]);
+        if let Some(states) = self.states(&JobQuery::ids(&whole), &whole).await? {
+            tasks = states.brief.into_iter().map(|(id, _)| id).collect();
         } else if let Some(wanted) = &query.ids {
             // Tasks start in order, so those past the cut are still in the range.
             let last = tasks.last().cloned().unwrap_or(array.clone());
@@ -187,45 +204,44 @@ impl SlurmRest {
     }
 
     pub(super) async fn accounted(&self, query: &JobQuery) -> Result<Listing> {
-        let version = self.server().await?.version;
+        let server = self.server().await?;
+        let version = server.version;
         let since = query
             .since
             .unwrap_or_else(|| std::time::SystemTime::now() - std::time::Duration::from_secs(86_400));
         let since = since.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let flag =
+            |name: &str| if server.takes_history_flags() { format!("{name}=true&") } else { String::new() };
         let by_id = |chunk: &[u64]| match version {
             38 | 39 => {
                 format!("db/jobs?step={}", chunk.iter().map(u64::to_string).collect::<Vec<_>>().join("%2C"))
             }
-            _ => format!("db/jobs?show_duplicates=true&{}", parameters("step", chunk)),
+            _ => format!("db/jobs?{}{}", flag("show_duplicates"), parameters("step", chunk)),
         };
-        let user = self.acting_user().await?;
+        let ids_a_request = if version < 40 || server.takes_lists() { IDS_IN_A_URL } else { 1 };
+        let user = self.caller().await?;
         // Only its batch step tells whether an attempt ended by itself.
-        let detail = match (query.every_attempt, version) {
-            (false, _) => "skip_steps=true&",
-            (true, 38 | 39) => "",
-            (true, _) => "show_duplicates=true&",
+        let detail = match query.every_attempt {
+            true => flag("show_duplicates"),
+            false if version == 38 => "skip_steps=true&".to_owned(),
+            false => flag("skip_steps"),
         };
-        let paths = match (
-            &query.ids,
-            user.as_deref()
-                .filter(|user| user.bytes().all(|b| b.is_ascii_alphanumeric() || b"_.-".contains(&b))),
-        ) {
-            (Some(ids), _) => numbers(ids).chunks(IDS_IN_A_URL).map(by_id).collect(),
-            (None, user) => {
-                let unit = if version < 40 { "uts" } else { "" };
-                let user = user.filter(|_| version >= 40).map(|user| format!("&users={user}"));
-                let by_time = format!("db/jobs?{detail}start_time={unit}{since}{}", user.unwrap_or_default());
+        let paths = match &query.ids {
+            Some(ids) => numbers(ids).chunks(ids_a_request).map(by_id).collect(),
+            None => {
+                let user = user
+                    .name
+                    .as_ref()
+                    .filter(|_| version >= 40)
+                    .map(|name| format!("&users={}", encoded(name)));
+                let by_time = format!("db/jobs?{detail}start_time=uts{since}{}", user.unwrap_or_default());
                 // By time alone, accounting leaves out a job that was cancelled before it was eligible to start.
                 let tomorrow = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() + 86_400;
-                vec![format!("{by_time}&end_time={unit}{tomorrow}&state=CANCELLED"), by_time]
+                vec![format!("{by_time}&end_time=uts{tomorrow}&state=CANCELLED"), by_time]
             }
         };
         let mut jobs: Vec<AccountedJob> = self.rows_of_all(paths).await?;
-        jobs.retain(|job| {
-            query.ids.is_some()
-                || job.user.is_empty()
-                || user.as_deref().is_none_or(|user| *job.user == *user)
-        });
+        jobs.retain(|job| query.ids.is_some() || user.may_be(&job.user));
         Ok(wire::history(jobs, query, None))
     }
 }

@@ -4,16 +4,20 @@ mod control;
 mod dependents;
 mod http;
 mod implied;
+mod inventory;
 mod keys;
 mod listing;
+mod server;
 mod submit;
+mod tasks;
 mod token;
+mod user;
 mod variables;
 
 use std::{
     collections::{HashMap, HashSet},
     path::PathBuf,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, atomic::AtomicBool},
     time::Duration,
 };
 
@@ -27,10 +31,8 @@ use tokio::sync::OnceCell;
 
 pub use token::Token;
 
-use crate::wire::{Nodes, Partitions, Pings};
-
-/// The API versions that are served, as the N of v0.0.N.
-const VERSIONS: std::ops::RangeInclusive<u8> = 38..=45;
+use self::server::Server;
+use crate::breadth::Breadth;
 
 /// Slurm through slurmrestd, API v0.0.38 to v0.0.45. The version is found by asking.
 ///
@@ -47,6 +49,7 @@ const VERSIONS: std::ops::RangeInclusive<u8> = 38..=45;
 pub struct SlurmRest {
     url: String,
     token: Option<Token>,
+    is_bearer: bool,
     user: Option<String>,
     ca_file: Option<PathBuf>,
     version: Option<u8>,
@@ -58,20 +61,15 @@ pub struct SlurmRest {
 struct Learnt {
     transport: OnceCell<http::Transport>,
     server: OnceCell<Server>,
+    serves_38: OnceCell<bool>,
+    /// Set once the server has shown that it has no `/jobs/state`, which came with 23.11.5.
+    lacks_states: AtomicBool,
+    breadth: Breadth,
     caller: OnceCell<variables::Caller>,
     /// The arrays of started tasks, by the ids under which `/jobs/state` lists those.
     arrays: Mutex<HashMap<u64, u64>>,
     /// The arrays that have a task for which a job from this backend waits.
     awaited: Mutex<HashSet<u64>>,
-}
-
-#[derive(Debug)]
-struct Server {
-    version: u8,
-    release: String,
-    cluster: String,
-    controller: Option<String>,
-    user: String,
 }
 
 impl SlurmRest {
@@ -80,6 +78,7 @@ impl SlurmRest {
         Self {
             url: url.into(),
             token: None,
+            is_bearer: false,
             user: None,
             ca_file: None,
             version: None,
@@ -117,6 +116,11 @@ impl SlurmRest {
         self.changed(|slurm| slurm.token = Some(token))
     }
 
+    /// Sends the token as `Authorization: Bearer`, as a proxy in front of slurmrestd may want.
+    pub fn bearer(self, is_bearer: bool) -> Self {
+        self.changed(|slurm| slurm.is_bearer = is_bearer)
+    }
+
     /// Sets the user to act as. By default, the one that the token names.
     pub fn user(self, user: impl Into<String>) -> Self {
         self.changed(|slurm| slurm.user = Some(user.into()))
@@ -138,49 +142,20 @@ impl SlurmRest {
         self.changed(|slurm| slurm.deadline = deadline)
     }
 
-    async fn server(&self) -> Result<&Server> {
-        self.learnt.server.get_or_try_init(|| self.discover()).await
-    }
-
-    async fn discover(&self) -> Result<Server> {
-        let versions = VERSIONS.rev().filter(|version| self.version.is_none_or(|wanted| wanted == *version));
-        let mut last = String::new();
-        for version in versions {
-            let reply = self.request(Method::GET, &format!("/slurm/v0.0.{version}/ping"), None).await?;
-            if reply.is_unknown_path() {
-                last = reply.text;
-                continue;
-            }
-            let meta = reply.checked()?.meta;
-            let pings = reply.read::<Pings>().unwrap_or_default().pings;
-            return Ok(Server {
-                controller: pings.first().and_then(|primary| crate::values::owned(&primary.hostname)),
-                version,
-                release: meta.slurm.release.0,
-                cluster: meta.slurm.cluster.0,
-                user: meta.client.user.0,
-            });
-        }
-        let wanted = self
-            .version
-            .map_or_else(|| "any API version from v0.0.38 to v0.0.45".into(), |n| format!("API v0.0.{n}"));
-        Err(Error::new(ErrorKind::Config, format!("{} does not serve {wanted}", self.url))
-            .with_reply(&last)
-            .with_hint("give the server's address alone, with no /slurm path; this release speaks v0.0.38 to v0.0.45"))
-    }
-
     /// Sends a request to `/slurm/VERSION/PATH`, or `/slurmdb/VERSION/PATH` for a path that starts with `db/`.
     async fn call(&self, method: Method, path: &str, body: Option<String>) -> Result<http::Reply> {
-        let (root, path) = path.strip_prefix("db/").map_or(("slurm", path), |path| ("slurmdb", path));
-        self.request(method, &format!("/{root}/v0.0.{}/{path}", self.server().await?.version), body).await
+        self.call_in(self.server().await?.version, method, path, body).await
     }
 
-    async fn acting_user(&self) -> Result<Option<String>> {
-        let named = match &self.token {
-            Some(token) => crate::jwt::Claims::of(&token.current().await?).user(),
-            None => None,
-        };
-        Ok(self.user.clone().or(named).or(crate::values::owned(&self.server().await?.user)))
+    async fn call_in(
+        &self,
+        version: u8,
+        method: Method,
+        path: &str,
+        body: Option<String>,
+    ) -> Result<http::Reply> {
+        let (root, path) = path.strip_prefix("db/").map_or(("slurm", path), |path| ("slurmdb", path));
+        self.request(method, &format!("/{root}/v0.0.{version}/{path}"), body).await
     }
 }
 
@@ -211,7 +186,7 @@ impl Scheduler for SlurmRest {
         let mut capabilities =
             Capabilities::new(rules, crate::values::present(&server.cluster).unwrap_or(&self.url));
         (capabilities.version, capabilities.user) =
-            (crate::values::owned(&server.release), self.acting_user().await?);
+            (crate::values::owned(&server.release), self.caller().await?.name);
         capabilities.is_named_by_route = crate::values::present(&server.cluster).is_none();
         // Where neither the token nor the server names the user, it is the local one.
         capabilities.runner = Some(Arc::new(LocalRunner));
@@ -240,8 +215,11 @@ impl Scheduler for SlurmRest {
         refuse_other_clusters(query.ids.iter().flatten())?;
         match &query.ids {
             _ if query.is_empty() => Ok(Listing::default()),
-            Some(ids) if query.state_only && self.server().await?.version >= 40 => {
-                self.states(query, ids).await
+            Some(ids)
+                if query.state_only
+                    && let Some(listing) = self.states(query, ids).await? =>
+            {
+                Ok(listing)
             }
             _ => self.details(query).await,
         }
@@ -268,10 +246,10 @@ impl Scheduler for SlurmRest {
     }
 
     async fn nodes(&self) -> Result<Vec<Node>> {
-        Ok(self.call(Method::GET, "nodes?flags=ALL", None).await?.read::<Nodes>()?.read())
+        self.read_nodes().await
     }
 
     async fn queues(&self) -> Result<Vec<Queue>> {
-        Ok(self.call(Method::GET, "partitions?flags=ALL", None).await?.read::<Partitions>()?.read())
+        self.read_queues().await
     }
 }

@@ -7,12 +7,14 @@ use serde_json::{Map, Value, json};
 
 use super::{
     Server, SlurmRest,
+    http::Reply,
     implied::Options,
     keys,
     variables::{self, Caller},
 };
 use crate::{
     export::Export,
+    failure,
     job_script::{self, LogRules},
     values,
     wire::{Number, Problem, Text},
@@ -128,6 +130,12 @@ fn describe(
     }
     job.set("standard_input", "/dev/null");
     for option in lowered.iter() {
+        if server.cannot_parse(&option.name) {
+            let cause = format!("slurmrestd {} with API v0.0.{version} fails on {option}", server.release);
+            return Err(
+                Error::unsupported("native", cause).with_hint("leave it out, or use Slurm's commands")
+            );
+        }
         keys::add(&mut job, option)?;
     }
     let options = Options::new(lowered, &server.release);
@@ -144,11 +152,13 @@ fn describe(
             options.tres_bind().map(|list| if version == 39 { list.replace("gres/", "") } else { list }),
         );
     }
-    // This is what `scontrol show job` gives as the command. The server of 22.05 crashes on it.
-    if let Some(path) = submission.script_file().and_then(|file| file.path.as_ref()?.to_str())
-        && version >= 40
+    // This is what listings give as the command, so it can hold the tag where a site replaces comments.
+    // The server of 22.05 crashes on it.
+    let path = submission.script_file().and_then(|file| Some(file.path.as_ref()?.to_str()?.to_owned()));
+    if let Some(command) = path.or(submission.tag().map(ToString::to_string))
+        && !job.is_old()
     {
-        job.set("argv", json!([path]));
+        job.set("argv", json!([command]));
     }
 
     dialect.fetches_environment = !options.get("export").is_some_and(|list| Export::parse(list).is_nil);
@@ -196,22 +206,7 @@ impl SlurmRest {
         let submitted: Submitted = serde_json::from_str(&reply.text).unwrap_or_default();
         // A held job comes with an entry in `errors`, so the id decides.
         let Some(number) = submitted.job_id.0.filter(|number| *number > 0 && reply.status == 200) else {
-            let error = reply.failure();
-            let words = format!("{}\n{}", error.reply().unwrap_or_default(), &*submitted.job_submit_user_msg);
-            // Which limit was met is told in the message for the user alone, and mostly not even there.
-            if words.contains("accounting/QOS policy") && submitted.job_submit_user_msg.is_empty() {
-                return Err(Error::new(
-                    ErrorKind::Policy,
-                    "it is over a limit of the account or QOS, and slurmrestd does not say which",
-                )
-                .with_reply(&words)
-                .with_hint(
-                    "if that is the number of queued jobs, try later; `sacctmgr show qos` lists the limits",
-                ));
-            }
-            return Err(crate::failure::recognise(&words)
-                .filter(|_| error.kind() == ErrorKind::Rejected)
-                .unwrap_or_else(|| error.with_reply(&words)));
+            return Err(self.refusal(&reply, &submitted.job_submit_user_msg).await);
         };
 
         if let Some(ignored) =
@@ -234,6 +229,33 @@ impl SlurmRest {
         accepted.notes = submitted.job_submit_user_msg.lines().map(Into::into).collect();
         Ok(accepted)
     }
+
+    /// `message` is what the controller or a site's plugin has to say to the user.
+    async fn refusal(&self, reply: &Reply, message: &str) -> Error {
+        let verdict = reply.complaints();
+        let words = format!("{verdict}\n{message}");
+        // Which limit was met is told in the message for the user alone, and mostly not even there.
+        if verdict.contains("accounting/QOS policy") && message.is_empty() {
+            let cause = "it is over a limit of the account or QOS, and slurmrestd does not say which";
+            return Error::new(ErrorKind::Policy, cause).with_reply(&words).with_hint(
+                "if that is the number of queued jobs, try later; `sacctmgr show qos` lists the limits",
+            );
+        }
+        let (by_verdict, by_status) = (failure::of_submission(&verdict, &words), reply.failure());
+        if by_verdict.kind() != ErrorKind::Rejected || by_verdict.hint().is_some() {
+            return by_verdict;
+        }
+        // A plugin's refusal has no code. On older releases a bad token has none either, but that fails a ping too.
+        if reply.status == 500 && verdict.contains("Unspecified error") && self.takes_a_ping().await {
+            return by_verdict
+                .with_hint("a plugin of the site's has probably refused it; sbatch shows its reason");
+        }
+        if verdict.is_empty() { by_status } else { by_status.with_reply(&words) }
+    }
+
+    async fn takes_a_ping(&self) -> bool {
+        self.call(Method::GET, "ping", None).await.is_ok_and(|reply| reply.checked().is_ok())
+    }
 }
 
 #[cfg(test)]
@@ -243,7 +265,7 @@ mod tests {
     use hpc_core::{Array, GpuRequest, JobSpec, Memory, Profile, Signal};
 
     use super::*;
-    use crate::{Slurm, rest::VERSIONS};
+    use crate::{Slurm, rest::server::VERSIONS};
 
     #[test]
     fn every_field_has_a_key_in_every_version() {
@@ -262,13 +284,7 @@ mod tests {
         for (spec, version) in specs.iter().flat_map(|spec| VERSIONS.map(move |version| (spec, version))) {
             let submission =
                 Submission::resolve(spec.clone(), &Slurm::rules(), &Profile::default(), None).unwrap();
-            let server = Server {
-                version,
-                release: String::new(),
-                cluster: String::new(),
-                controller: None,
-                user: String::new(),
-            };
+            let server = Server { version, ..Server::default() };
             let (job, _) = describe(&submission, &server, &Caller::default(), false).unwrap();
             assert_eq!(
                 (&job["time_limit"], &job["hold"], &job["array"]),

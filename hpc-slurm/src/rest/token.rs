@@ -108,7 +108,7 @@ impl Token {
 }
 
 pub(super) fn expiry(token: &str) -> Option<SystemTime> {
-    UNIX_EPOCH.checked_add(Duration::from_secs(Claims::of(token).exp?))
+    UNIX_EPOCH.checked_add(Duration::from_secs(Claims::of(token).expiry()?))
 }
 
 fn token_in(text: &str) -> Result<Arc<str>> {

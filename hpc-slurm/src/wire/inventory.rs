@@ -4,7 +4,10 @@ use hpc_core::{Memory, Node, Queue};
 use serde::Deserialize;
 
 use super::shapes::{Number, Text};
-use crate::{gres, values};
+use crate::{
+    access::{self, Association, Lists, Partition},
+    gres, values,
+};
 
 #[derive(Deserialize)]
 pub(crate) struct Nodes {
@@ -48,12 +51,12 @@ impl Nodes {
 
 #[derive(Deserialize)]
 pub(crate) struct Partitions {
-    partitions: Vec<Partition>,
+    partitions: Vec<WirePartition>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Partition {
+struct WirePartition {
     name: Text,
     /// v0.0.39 to v0.0.43 do not say which partition is the default.
     flags: Text,
@@ -61,6 +64,33 @@ struct Partition {
     partition: PartitionState,
     max_time_limit: Number,
     maximums: Maximums,
+    groups: WireLists,
+    accounts: WireLists,
+    qos: Qos,
+    // As v0.0.38 has them.
+    allowed_groups: Text,
+    allowed_accounts: Text,
+    denied_accounts: Text,
+    allowed_qos: Text,
+    denied_qos: Text,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireLists {
+    allowed: Text,
+    deny: Text,
+}
+
+/// In v0.0.38, this key names the partition's own QOS.
+#[derive(Default, Deserialize)]
+#[serde(untagged)]
+enum Qos {
+    Lists(WireLists),
+    Other(serde::de::IgnoredAny),
+    #[default]
+    #[serde(skip)]
+    Absent,
 }
 
 #[derive(Default, Deserialize)]
@@ -76,10 +106,11 @@ struct Maximums {
 }
 
 impl Partitions {
-    pub(crate) fn read(self) -> Vec<Queue> {
-        let queue = |wire: Partition| {
+    pub(crate) fn read(self) -> Vec<Partition> {
+        let partition = |wire: WirePartition| {
+            let has_flag = |name: &str| wire.flags.split(',').any(|flag| flag.eq_ignore_ascii_case(name));
             let mut queue = Queue::new(&*wire.name);
-            queue.is_default = wire.flags.split(',').any(|flag| flag.eq_ignore_ascii_case("default"));
+            queue.is_default = has_flag("default");
             queue.is_open = [&wire.state, &wire.partition.state]
                 .iter()
                 .all(|state| matches!(state.0.as_str(), "" | "UP"));
@@ -89,8 +120,63 @@ impl Partitions {
                 .or(wire.maximums.time.0)
                 .filter(|minutes| *minutes < u64::from(u32::MAX) - 1);
             queue.max_time = minutes.map(|minutes| Duration::from_secs(minutes * 60));
-            queue
+            let qos = if let Qos::Lists(lists) = wire.qos { lists } else { WireLists::default() };
+            let either = |new: &Text, old: &Text| format!("{},{}", new.0, old.0);
+            Partition {
+                queue,
+                is_set_apart: has_flag("hidden") || has_flag("root_only"),
+                is_for_some_users: !access::names(&either(&wire.groups.allowed, &wire.allowed_groups))
+                    .is_empty(),
+                accounts: Lists::new(
+                    &either(&wire.accounts.allowed, &wire.allowed_accounts),
+                    &either(&wire.accounts.deny, &wire.denied_accounts),
+                ),
+                qos: Lists::new(
+                    &either(&qos.allowed, &wire.allowed_qos),
+                    &either(&qos.deny, &wire.denied_qos),
+                ),
+            }
         };
-        self.partitions.into_iter().map(queue).collect()
+        self.partitions.into_iter().map(partition).collect()
+    }
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Associations {
+    associations: Vec<WireAssociation>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireAssociation {
+    account: Text,
+    cluster: Text,
+    user: Text,
+    lineage: Text,
+    is_default: serde_json::Value,
+    #[serde(alias = "QOS")]
+    qos: Text,
+    default: Defaults,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Defaults {
+    qos: Text,
+}
+
+impl Associations {
+    /// Those of one user, on one cluster if its name is known. Older servers give everyone's.
+    pub(crate) fn of(mut self, user: &str, cluster: &str) -> Vec<Association> {
+        self.associations
+            .retain(|wire| *wire.user == *user && (cluster.is_empty() || *wire.cluster == *cluster));
+        let association = |wire: WireAssociation| Association {
+            is_default: wire.is_default == true || wire.is_default == 1,
+            qos: access::names(&wire.qos),
+            default_qos: values::owned(&wire.default.qos),
+            account: wire.account.0,
+            lineage: wire.lineage.0,
+        };
+        self.associations.into_iter().map(association).collect()
     }
 }

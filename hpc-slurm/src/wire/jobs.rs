@@ -7,7 +7,10 @@ use hpc_core::{
 use serde::Deserialize;
 
 use super::shapes::{Exit, Number, Text};
-use crate::{attempts, gres, ids, values};
+use crate::{
+    attempts::{self, StepEnd},
+    gres, ids, values,
+};
 
 /// The jobs that one record stands for. `None` if its range of tasks was cut short.
 fn ids_of(raw: Number, array: Number, task: Number, range: &str) -> Option<Vec<JobId>> {
@@ -74,6 +77,7 @@ pub(crate) struct LiveJob {
     partition: Text,
     name: Text,
     comment: Text,
+    command: Text,
     standard_output: Text,
     standard_error: Text,
     current_working_directory: Text,
@@ -114,6 +118,7 @@ impl LiveJob {
         [record.user, record.queue, record.comment] =
             [&self.user_name, &self.partition, &self.comment].map(|text| values::owned(text));
         record.name = Some(self.name.0.clone());
+        record.tag = self.command.parse().ok();
         values::set_logs(
             &mut record,
             [&self.standard_output, &self.standard_error, &self.current_working_directory],
@@ -155,6 +160,7 @@ pub(crate) struct AccountedJob {
     stdout: Text,
     stderr: Text,
     working_directory: Text,
+    submit_line: Text,
     steps: Vec<Step>,
 }
 
@@ -217,6 +223,13 @@ struct Step {
     exit_code: Exit,
     time: Times,
     tres: StepResources,
+    tasks: Tasks,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Tasks {
+    count: Number,
 }
 
 #[derive(Default, Deserialize)]
@@ -224,6 +237,7 @@ struct Step {
 struct StepResources {
     /// In spite of its name, what the step used.
     requested: Usage,
+    allocated: Option<Vec<Resource>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -237,6 +251,10 @@ impl CpuTime {
         Duration::from_secs(self.seconds.0.unwrap_or(0))
             .saturating_add(Duration::from_micros(self.microseconds.0.unwrap_or(0)))
     }
+}
+
+fn memory_in(resources: Option<&Vec<Resource>>) -> Option<u64> {
+    resources?.iter().find(|resource| &*resource.r#type == "mem")?.count.0.filter(|amount| *amount > 0)
 }
 
 fn gpus_in(resources: &[Resource]) -> Vec<AllocatedGpus> {
@@ -275,13 +293,17 @@ impl AccountedJob {
             .map(|step| step.time.total.duration())
             .fold(Duration::ZERO, Duration::saturating_add);
         record.cpu_time = Some(self.time.total.duration().max(of_steps)).filter(|time| !time.is_zero());
-        let used = self.steps.iter().flat_map(|step| step.tres.requested.max.iter().flatten());
-        record.peak_memory = used
-            .filter(|resource| &*resource.r#type == "mem")
-            .filter_map(|resource| resource.count.0)
-            .max()
-            .filter(|bytes| *bytes > 0)
-            .map(Memory::bytes);
+        for step in &self.steps {
+            let end = StepEnd {
+                state: values::state(step.state.split(',')),
+                peak: memory_in(step.tres.requested.max.as_ref()).map(Memory::bytes),
+                tasks: step.tasks.count.0.and_then(|count| count.try_into().ok()).unwrap_or(1),
+                limit: memory_in(step.tres.allocated.as_ref()).map(Memory::mib),
+            };
+            end.note_memory_kill(&mut record);
+            record.peak_memory = record.peak_memory.max(end.peak);
+        }
+        record.tag = values::tag_in(&self.submit_line);
         [record.user, record.queue, record.name, record.comment] =
             [&self.user, &self.partition, &self.name, &self.comment.job].map(|text| values::owned(text));
         if values::present(&self.working_directory).is_some() {

@@ -8,7 +8,7 @@ mod shapes;
 
 use serde::Deserialize;
 
-pub(crate) use inventory::{Nodes, Partitions};
+pub(crate) use inventory::{Associations, Nodes, Partitions};
 pub(crate) use jobs::{AccountedJob, LiveJob, StateOnly, history, live, states};
 pub(crate) use shapes::{Number, Text};
 
