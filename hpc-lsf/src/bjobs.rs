@@ -1,4 +1,9 @@
-use std::{collections::HashSet, time::SystemTime};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+    sync::PoisonError,
+    time::SystemTime,
+};
 
 use hpc_core::{
     AllocatedGpus, JobId, JobRecord, JobState, Result,
@@ -7,13 +12,12 @@ use hpc_core::{
 };
 use serde::Deserialize;
 
-use crate::{Lsf, ids, values};
+use crate::{Lsf, failure, ids, settings::Caller, values};
 
 const STATE_FIELDS: &str = "jobid jobindex stat";
 const ALL_FIELDS: &str = "jobid jobindex stat user queue job_name job_description pend_reason exit_code exit_reason exec_host \
-    submit_time start_time finish_time cpu_used max_mem output_file error_file sub_cwd proj_name runtimelimit nalloc_slot";
-/// Fields that early Fix Packs may lack.
-const LATER_FIELDS: &str = "gpu_alloc gpu_num nreq_slot";
+    submit_time start_time finish_time cpu_used max_mem output_file error_file sub_cwd proj_name runtimelimit nalloc_slot \
+    exec_cwd gpu_alloc gpu_num nreq_slot";
 pub(crate) const IDS_A_CALL: usize = 5000;
 /// Past this many of the caller's own jobs, asking for all of them is lighter on mbatchd.
 const MOST_NAMED: usize = 200;
@@ -42,6 +46,7 @@ struct Row {
     output_file: String,
     error_file: String,
     sub_cwd: String,
+    exec_cwd: String,
     proj_name: String,
     runtimelimit: String,
     nalloc_slot: String,
@@ -62,29 +67,51 @@ impl Lsf {
         if query.is_empty() {
             return Ok(Listing::default());
         }
-        // One unknown field would fail the whole call.
-        let fields = match query.state_only {
-            true => STATE_FIELDS.to_owned(),
-            false if self.settings().await?.has_fix_pack(11) => format!("{ALL_FIELDS} {LATER_FIELDS}"),
-            false => ALL_FIELDS.to_owned(),
-        };
         let numbers = numbers(query);
         let takes_all = query.ids.is_none() || (query.own && numbers.len() > MOST_NAMED);
         let mut listing = Listing::default();
         for chunk in if takes_all { vec![&[][..]] } else { numbers.chunks(IDS_A_CALL).collect() } {
-            let args =
-                ["-a", "-X", "-o", &fields, "-json"].into_iter().chain(chunk.iter().map(String::as_str));
-            listing.append(read(&self.ask("bjobs", args).await?, query, SystemTime::now())?);
+            let output = self.ask_for_known_fields(query, chunk).await?;
+            // States alone need no settings.
+            let caller = if query.state_only { &Caller::default() } else { &self.settings().await?.caller };
+            listing.append(read(&output, query, caller, SystemTime::now())?);
         }
         Ok(listing)
     }
+
+    /// Fix Packs differ in their fields, and one that is unknown fails the whole call. It is then left out for good.
+    async fn ask_for_known_fields(&self, query: &JobQuery, numbers: &[String]) -> Result<Output> {
+        let unknown = || self.unknown_fields.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut fields: Vec<&str> =
+            if query.state_only { STATE_FIELDS } else { ALL_FIELDS }.split_whitespace().collect();
+        loop {
+            fields.retain(|field| !unknown().contains(field));
+            let list = fields.join(" ");
+            let args =
+                ["-a", "-X", "-o", &list, "-json"].into_iter().chain(numbers.iter().map(String::as_str));
+            let output = self.ask("bjobs", args).await?;
+            match refused_field(&output, &fields) {
+                Some(field) => unknown().push(field),
+                None => return Ok(output),
+            }
+        }
+    }
 }
 
-pub(crate) fn read(output: &Output, query: &JobQuery, now: SystemTime) -> Result<Listing> {
+fn refused_field(output: &Output, fields: &[&'static str]) -> Option<&'static str> {
+    let reply = failure::words(output).to_ascii_lowercase();
+    let line = reply.lines().find(|line| line.contains("field") && !reply.contains("\"records\""))?;
+    let mut words = line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    words.find_map(|word| {
+        fields.iter().copied().find(|field| *field == word && !matches!(word, "jobid" | "stat"))
+    })
+}
+
+pub(crate) fn read(output: &Output, query: &JobQuery, caller: &Caller, now: SystemTime) -> Result<Listing> {
     let rows: Vec<Row> = match values::records("bjobs", output) {
         Ok(rows) => rows,
         Err(error) => {
-            let words = crate::failure::words(output);
+            let words = failure::words(output);
             let is_absence = |line: &str| {
                 line.ends_with("is not found") || (line.starts_with("No ") && line.ends_with("job found"))
             };
@@ -98,7 +125,7 @@ pub(crate) fn read(output: &Output, query: &JobQuery, now: SystemTime) -> Result
     let mut listing = Listing::default();
     for row in rows.into_iter().filter(|row| !row.error.contains("not found")) {
         match row.id().filter(|_| !row.stat.is_empty()) {
-            Some(id) if query.wants(&id) => listing.records.push(row.record(id, now)),
+            Some(id) if query.wants(&id) => listing.records.push(row.record(id, caller, now)),
             Some(_) => {}
             None => listing.unreadable.push(format!("{} {} {}", row.jobid, row.stat, row.error)),
         }
@@ -127,13 +154,31 @@ impl Row {
         )
     }
 
-    fn record(self, id: JobId, now: SystemTime) -> JobRecord {
+    /// The file that LSF writes a log to. Our own jobs give it /dev/null, and write their logs themselves.
+    fn log(&self, path: &str, id: &JobId, caller: &Caller) -> Option<PathBuf> {
+        // bjobs writes the owner's home directory as `$HOME`.
+        let expanded = |path: &str| match Path::new(path).strip_prefix("$HOME") {
+            Ok(rest) => (self.user == caller.name).then(|| Path::new(&caller.home).join(rest)),
+            Err(_) => Some(path.into()),
+        };
+        let element = id.index().map_or(0, |index| u64::from(index) + 1);
+        let path = values::present(path)?
+            .replace("%J", &id.number().to_string())
+            .replace("%I", &element.to_string());
+        let folder = expanded(values::present(&self.exec_cwd).unwrap_or(&self.sub_cwd)).unwrap_or_default();
+        Some(folder.join(expanded(&path)?)).filter(|path| path.is_absolute() && path != "/dev/null")
+    }
+
+    fn record(self, id: JobId, caller: &Caller, now: SystemTime) -> JobRecord {
         let (state, reason) = match self.stat.as_str() {
             "PEND" | "WAIT" | "PROV" => (JobState::Pending, &self.pend_reason),
             "PSUSP" => (JobState::Held, &self.pend_reason),
             "RUN" => (JobState::Running, &self.error),
             "USUSP" | "SSUSP" => (JobState::Suspended, &self.stat),
-            "DONE" => (JobState::Completed, &self.error),
+            // The job is done, and so is its post-processing.
+            "DONE" | "PDONE" | "POST_DONE" => (JobState::Completed, &self.error),
+            // Only that has failed.
+            "PERR" | "POST_ERR" => (JobState::Completed, &self.stat),
             "EXIT" => (values::ending(&self.exit_reason), &self.exit_reason),
             // UNKWN and ZOMBI may yet turn out either way.
             _ => (JobState::Unknown, &self.stat),
@@ -163,12 +208,8 @@ impl Row {
         (record.account, record.time_limit) = (owned(&self.proj_name), values::limit(&self.runtimelimit));
         (record.cpu_time, record.peak_memory) =
             (values::duration(&self.cpu_used), values::size(&self.max_mem));
-        // Our own jobs give LSF /dev/null, and write their logs themselves.
-        let log = |path: &str| {
-            Some(std::path::Path::new(&self.sub_cwd).join(values::present(path)?))
-                .filter(|path| path.is_absolute() && path != "/dev/null")
-        };
-        (record.stdout, record.stderr) = (log(&self.output_file), log(&self.error_file));
+        [record.stdout, record.stderr] =
+            [&self.output_file, &self.error_file].map(|path| self.log(path, &record.id, caller));
         record.without_placeholders()
     }
 }

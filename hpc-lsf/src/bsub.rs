@@ -10,12 +10,12 @@ use hpc_core::{
     units::whole_minutes,
 };
 
-use crate::{Lsf, failure, ids, resources::Resources, settings::Settings};
+use crate::{Lsf, failure, ids, resources::Resources, settings::Settings, variables};
 
 /// Options that would make bsub wait, print something else, or undo what the job script does.
-pub(crate) const NEVER: [&str; 20] = [
+pub(crate) const NEVER: [&str; 19] = [
     "-K", "-I", "-Ip", "-Is", "-IS", "-ISp", "-ISs", "-IX", "-XF", "-pack", "-json", "-yaml", "-jsdl", "-h",
-    "-V", "-Zs", "-L", "-env", "-is", "-tty",
+    "-V", "-Zs", "-L", "-is", "-tty",
 ];
 
 pub(crate) type Options = Vec<(String, Option<String>)>;
@@ -29,9 +29,9 @@ fn lsf_can_warn(spec: &JobSpec) -> bool {
 
 fn job_name(spec: &JobSpec) -> Result<String> {
     let name = spec.display_name();
-    if name.contains(|c: char| "[]%".contains(c) || c.is_control()) || name.starts_with('-') {
+    if name.contains(|c: char| "[]".contains(c) || c.is_control()) || name.starts_with('-') {
         return Err(Error::unsupported("name", format!("LSF cannot take {name:?} as a name"))
-            .with_hint("leave out brackets, % and line breaks"));
+            .with_hint("leave out brackets and line breaks"));
     }
     Ok(match &spec.array {
         Some(array) => format!(
@@ -125,7 +125,10 @@ fn is_kept(option: &Native, spec: &JobSpec, resources: &Resources) -> Result<boo
     let has_layout =
         [spec.nodes, spec.tasks, spec.tasks_per_node, spec.cpus_per_task].iter().any(Option::is_some);
     let (field, is_set) = match option.name.as_str() {
-        "-env" if value.trim_start().starts_with("all") => ("", false),
+        "-L" => {
+            return Err(Error::invalid("native", format!("{option} would drop the job's variables"))
+                .with_hint("set `login_shell`"));
+        }
         name if NEVER.contains(&name) => {
             return Err(Error::invalid("native", format!("{option} changes what bsub does, not the job"))
                 .with_hint("leave it out"));
@@ -191,7 +194,8 @@ fn leave_streams_to_lsf(options: &mut Options, submission: &Submission) -> bool 
 impl Lsf {
     pub(crate) async fn bsub(&self, submission: &Submission) -> Result<Command> {
         let spec = submission.spec();
-        let mut options = options(submission, self.settings().await?, self.begin(spec.start_time).await?)?;
+        let settings = self.settings().await?;
+        let mut options = options(submission, settings, self.begin(spec.start_time).await?)?;
         let mut dialect =
             Dialect::new("$LSB_JOBID", "$((LSB_JOBINDEX - 1))", vec!["blaunch".into(), "-z".into()]);
         // LSF itself would hold the output back until the end, and mix its report into it.
@@ -218,9 +222,20 @@ impl Lsf {
         if spec.layout().tasks == 1 {
             (dialect.launcher, dialect.launcher_hosts) = (Vec::new(), None);
         }
+        // bsub passes its own variables on to the job.
+        if !settings.caller.limits_tries {
+            dialect.functions.push("unset LSB_NTRIES");
+        }
         let script = script::render(submission, &dialect);
+        for (_, list) in options.iter_mut().filter(|(name, _)| name == "-env") {
+            let ours = script.env.iter().map(|(name, _)| name.as_str());
+            *list = list.as_deref().map(|list| variables::with_names(list, ours));
+        }
         let args = options.into_iter().flat_map(|(name, value)| [Some(name), value]).flatten();
         let mut command = self.prepare("bsub", args);
+        command.env.retain(|(name, _)| name != "LSB_NTRIES" || !settings.caller.limits_tries);
+        command.filter.remove = &["BSUB_BLOCK", "BSUB_CHK_RESREQ", "BSUB_QUIET*", "BSUB_STDERR"];
+        command.stops_at = Some(failure::WAITS_FOR_ROOM);
         command.env.extend(script.env);
         command.stdin = script.text;
         Ok(command)

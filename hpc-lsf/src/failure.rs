@@ -15,6 +15,8 @@ const AWAY: [&str; 8] = [
 /// The request may have been on its way when these came.
 const BROKEN: [&str; 5] =
     ["Failed in an LSF library call", "timed out", "Timeout", "Communication time out", "Connection reset"];
+/// Over a quota, bsub says this, and tries again by itself until it is stopped.
+pub(crate) const WAITS_FOR_ROOM: &str = "Pending job threshold reached. Retrying";
 const FULL: [&str; 2] = ["Pending job threshold", "pending job limit"];
 
 fn says(text: &str, phrases: &[&str]) -> bool {
@@ -40,7 +42,7 @@ pub(crate) fn of_query(name: &str, output: &Output) -> Error {
     }
 }
 
-/// Over a quota, bsub waits and tries again by itself until it is stopped.
+/// Over SSH, a bsub that waits for room is stopped only by its deadline.
 pub(crate) fn of_unfinished_bsub(error: Error) -> Error {
     if says(error.reply().unwrap_or_default(), &FULL) { error.with_kind(ErrorKind::QuotaFull) } else { error }
 }

@@ -16,14 +16,37 @@ use crate::{
     failure, ids, values,
 };
 
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// How many event logs, as `bhist -n` counts them, may be needed for jobs since a time. With 0, bhist reads all.
+fn logs_since(since: Option<SystemTime>) -> Option<&'static str> {
+    match since.map(|since| since.elapsed().unwrap_or_default()) {
+        Some(age) if age < HOUR => None,
+        // The client allows a day for clocks that are apart.
+        Some(age) if age < 48 * HOUR => Some("10"),
+        _ => Some("0"),
+    }
+}
+
 impl Lsf {
-    /// bhist reads the latest event log. What has left that is in bacct's.
+    /// Each source is slow, and is asked only for what those before it lack: the latest event log, the accounting log,
+    /// and the event logs that have been rotated.
     pub(crate) async fn read_history(&self, query: &JobQuery) -> Result<Listing> {
         let mut listing = Listing::default();
         let mut open = numbers(query);
         let since = query.since.unwrap_or_else(|| SystemTime::now() - Duration::from_secs(86_400));
         let mut refusals = Vec::new();
-        for (name, options) in [("bhist", &["-a", "-l", "-UF"][..]), ("bacct", &["-l", "-UF"])] {
+        let rotated = logs_since(query.ids.as_ref().map_or(Some(since), |_| query.since))
+            .map(|count| vec!["-a", "-n", count]);
+        let sources = match (&query.ids, rotated) {
+            (Some(_), Some(rotated)) => vec![("bhist", vec!["-a"]), ("bacct", vec![]), ("bhist", rotated)],
+            (_, rotated) => vec![("bhist", rotated.unwrap_or(vec!["-a"])), ("bacct", vec![])],
+        };
+        for (name, options) in sources {
+            // Neither log can be read from here.
+            if refusals.len() >= 2 {
+                break;
+            }
             let selections = match &query.ids {
                 Some(_) => open.chunks(IDS_A_CALL).map(<[_]>::to_vec).collect(),
                 None => vec![vec!["-S".to_owned(), format!("{},", values::written(since))]],
@@ -32,7 +55,7 @@ impl Lsf {
             let told: HashSet<_> =
                 listing.records.iter().map(|job| (job.id.clone(), job.submitted)).collect();
             for selection in selections {
-                match self.long_form(name, options, &selection).await {
+                match self.long_form(name, &options, &selection).await {
                     Ok(text) => {
                         let mut records = read(&text, SystemTime::now(), query.every_attempt);
                         records.retain(|job| {
@@ -54,8 +77,10 @@ impl Lsf {
             open.retain(|number| !found.contains(number));
         }
         match &refusals[..] {
-            [first, _] => Err(Error::new(ErrorKind::Unsupported, "LSF's logs cannot be read from this host")
-                .with_reply(first.reply().unwrap_or(first.cause_text()))),
+            [first, _] if listing.records.is_empty() => {
+                Err(Error::new(ErrorKind::Unsupported, "LSF's logs cannot be read from this host")
+                    .with_reply(first.reply().unwrap_or(first.cause_text())))
+            }
             _ => Ok(listing),
         }
     }
@@ -63,7 +88,15 @@ impl Lsf {
     async fn long_form(&self, name: &str, options: &[&str], selection: &[String]) -> Result<String> {
         let gpus = self.settings().await?.has_fix_pack(11).then_some("-gpu");
         let output = self
-            .ask(name, options.iter().copied().chain(gpus).chain(selection.iter().map(String::as_str)))
+            .ask(
+                name,
+                options
+                    .iter()
+                    .copied()
+                    .chain(["-l", "-UF"])
+                    .chain(gpus)
+                    .chain(selection.iter().map(String::as_str)),
+            )
             .await?;
         let has_answered = output.is_success()
             || ["Job <", "job found"].iter().any(|words| failure::words(&output).contains(words));

@@ -1,6 +1,6 @@
 use std::collections::{HashMap, HashSet};
 
-use hpc_core::{ErrorKind, Node, NodeGpus, NodeState, Queue, Result};
+use hpc_core::{ErrorKind, Node, NodeGpus, NodeState, Queue, QueueAccess, Result};
 use serde::Deserialize;
 
 use crate::{Lsf, values};
@@ -97,14 +97,42 @@ pub(crate) fn queue(row: &Row, defaults: &str) -> Queue {
 fn members<'a>(
     list: &'a str,
     groups: &HashMap<&str, Vec<&'a str>>,
-    known: &HashSet<&str>,
+    known: &HashSet<&'a str>,
 ) -> Option<HashSet<&'a str>> {
-    let mut hosts = HashSet::new();
+    let (mut hosts, mut excluded) = (HashSet::new(), HashSet::new());
     for word in values::present(list)?.split_whitespace() {
+        // A name may end in a preference such as `+2`, and a group's in `/`.
         let name = word.split('+').next()?.trim_end_matches('/');
-        hosts.extend(groups.get(name).cloned().unwrap_or(vec![name]));
+        let (set, name) = match name.strip_prefix('~') {
+            Some(name) => (&mut excluded, name),
+            None => (&mut hosts, name),
+        };
+        match groups.get(name) {
+            Some(group) => set.extend(group),
+            None if matches!(name, "all" | "others") => set.extend(known),
+            None => _ = set.insert(name),
+        }
     }
+    hosts.retain(|host| !excluded.contains(host));
     hosts.iter().all(|host| known.contains(host)).then_some(hosts)
+}
+
+/// The other words of each row by its first, without brackets.
+fn by_first_word<'a>(rows: impl Iterator<Item = &'a str>) -> HashMap<&'a str, Vec<&'a str>> {
+    let mut table = HashMap::new();
+    for row in rows {
+        let mut words =
+            row.split_whitespace().map(|word| word.trim_matches(['(', ')'])).filter(|word| !word.is_empty());
+        if let Some(first) = words.next() {
+            table.insert(first, words.collect());
+        }
+    }
+    table
+}
+
+/// The hosts of each group. A row may end with the group's administrators, in brackets.
+fn host_groups(text: &str) -> HashMap<&str, Vec<&str>> {
+    by_first_word(text.lines().map(|row| row.split_once('(').map_or(row, |(hosts, _)| hosts)))
 }
 
 impl Lsf {
@@ -131,18 +159,11 @@ impl Lsf {
             self.table("bmgroup", &["-r", "-w"]),
             async { Ok(self.rows("bqueues", "queue_name hosts").await.unwrap_or_default()) },
         )?;
-        let by_first_word = |text| -> HashMap<&str, Vec<&str>> {
-            let words = |line| {
-                str::split_whitespace(line)
-                    .map(|word| word.trim_matches(['(', ')']))
-                    .filter(|word| !word.is_empty())
-            };
-            str::lines(text)
-                .filter_map(|line| Some((words(line).next()?, words(line).skip(1).collect())))
-                .collect()
-        };
-        let (hardware, groups, mut gpus) =
-            (by_first_word(&hardware), by_first_word(&groups), gpus(&gpu_jobs, &gpu_load, &gpu_hardware));
+        let (hardware, groups, mut gpus) = (
+            by_first_word(hardware.lines()),
+            host_groups(&groups),
+            gpus(&gpu_jobs, &gpu_load, &gpu_hardware),
+        );
         let known = hosts.iter().map(|row| row.host_name.as_str()).collect();
         let queues: Vec<_> =
             queues.iter().map(|row| (&row.queue_name, members(&row.hosts, &groups, &known))).collect();
@@ -165,7 +186,21 @@ impl Lsf {
     }
 
     pub(crate) async fn read_queues(&self) -> Result<Vec<Queue>> {
-        let defaults = self.settings().await?.get("DEFAULT_QUEUE").unwrap_or_default();
-        Ok(self.rows("bqueues", "queue_name status").await?.iter().map(|row| queue(row, defaults)).collect())
+        let settings = self.settings().await?;
+        let callers = async {
+            let args = ["-u", &settings.caller.name, "-o", "queue_name", "-json"];
+            values::records::<Row>("bqueues", &self.ask("bqueues", args).await.ok()?).ok()
+        };
+        let (rows, callers) = tokio::join!(self.rows("bqueues", "queue_name status"), callers);
+        let with_access = |row: &Row| {
+            let is_allowed =
+                callers.as_ref().is_none_or(|own| own.iter().any(|own| own.queue_name == row.queue_name));
+            queue(row, settings.default_queues()).access(if is_allowed {
+                QueueAccess::Allowed
+            } else {
+                QueueAccess::Denied
+            })
+        };
+        Ok(rows?.iter().map(with_access).collect())
     }
 }

@@ -33,6 +33,7 @@ mod rules;
 mod scheduler;
 mod settings;
 mod values;
+mod variables;
 
 pub use hpc_core::*;
 pub use scheduler::Lsf;

@@ -52,7 +52,12 @@ impl Resources {
                 .with_hint("choose the nodes by a feature or a queue"));
         }
         submission.gpus().iter().try_for_each(|plan| resources.add_gpus(plan, &shape))?;
-        spec.memory.iter().try_for_each(|memory| resources.add_memory(*memory, submission.gpus(), &shape))?;
+        if let Some(memory) = spec.memory {
+            let reserved = resources.add_memory(memory, submission.gpus(), &shape)?;
+            resources
+                .select
+                .extend(submission.selects_by_memory().then(|| format!("mem>{}", with_unit(reserved))));
+        }
         Ok(resources)
     }
 
@@ -141,7 +146,13 @@ impl Resources {
         Ok(())
     }
 
-    fn add_memory(&mut self, memory: HostMemory, gpus: Option<&GpuPlan>, shape: &Shape<'_>) -> Result<()> {
+    /// Gives the size that is reserved.
+    fn add_memory(
+        &mut self,
+        memory: HostMemory,
+        gpus: Option<&GpuPlan>,
+        shape: &Shape<'_>,
+    ) -> Result<Memory> {
         let (size, is_per_task) = match (memory, gpus) {
             (HostMemory::PerNode(size), _) => (size, false),
             (HostMemory::PerTask(size), _) => (size, true),
@@ -169,7 +180,7 @@ impl Resources {
         };
         (self.memory_limit, self.limits_each_host) =
             (Some(with_unit(limit)), has_cgroups && !is_per_task && shape.slots > 1);
-        Ok(())
+        Ok(Memory::mib(mib))
     }
 
     /// The value of `-R`.

@@ -66,6 +66,8 @@ impl Lsf {
         rules.role_of = role_of;
         rules.apply_arguments = Some(|spec, arguments| batch::apply_arguments(spec, arguments));
         rules.reasons = REASONS;
+        rules.repeated_options = &["-R", "-f"];
+        rules.lists_whole_arrays = true;
         let gpus = &mut rules.gpus;
         gpus.modes = &[GpuMode::Dedicated, GpuMode::ExclusiveProcess, GpuMode::Shared, GpuMode::Mps];
         gpus.selects_card = true;
@@ -91,7 +93,7 @@ fn role_of(option: &Native) -> OptionRole {
         "-R" if option.value.as_ref().is_some_and(|value| value.contains("ngpus")) => {
             OptionRole::GpusAnywhere
         }
-        "-B" | "-N" | "-Ne" | "-u" => OptionRole::Harmless,
+        "-B" | "-env" | "-G" | "-g" | "-N" | "-Ne" | "-u" => OptionRole::Harmless,
         _ => OptionRole::Other,
     }
 }

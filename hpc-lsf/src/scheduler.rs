@@ -1,4 +1,7 @@
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use hpc_core::{
     Accepted, Error, ErrorKind, JobId, Node, Preview, Queue, Result, Scheduler, Submission,
@@ -9,13 +12,9 @@ use tokio::sync::OnceCell;
 
 use crate::{bsub, failure, ids, settings::Settings};
 
-/// Variables that would silence, reformat or disarm a command.
+/// Variables that would reformat the reply to a query.
 const FILTER: EnvFilter = EnvFilter {
     remove: &[
-        "BSUB_BLOCK",
-        "BSUB_CHK_RESREQ",
-        "BSUB_QUIET*",
-        "BSUB_STDERR",
         "LSB_BJOBS_*",
         "LSB_BHOSTS_FORMAT",
         "LSB_BQUEUES_FORMAT",
@@ -42,6 +41,8 @@ const FILTER: EnvFilter = EnvFilter {
 pub struct Lsf {
     pub(crate) commands: Commands,
     settings: Arc<OnceCell<Settings>>,
+    /// The fields that this site's bjobs has refused.
+    pub(crate) unknown_fields: Arc<Mutex<Vec<&'static str>>>,
 }
 
 impl Default for Lsf {
@@ -53,7 +54,7 @@ impl Default for Lsf {
 impl Lsf {
     /// The commands on `PATH`.
     pub fn new() -> Self {
-        Self { commands: Commands::new(FILTER), settings: Arc::default() }
+        Self { commands: Commands::new(FILTER), settings: Arc::default(), unknown_fields: Arc::default() }
     }
 
     /// Runs the commands through this, such as [`Ssh`](hpc_core::runner::Ssh).
@@ -93,7 +94,9 @@ impl Lsf {
             command.program = name.to_owned();
         }
         // Left alone, a command tries again for ever.
-        command.env.push(("LSB_NTRIES".into(), "1".into()));
+        if name != "sh" {
+            command.env.push(("LSB_NTRIES".into(), "1".into()));
+        }
         // Times are printed in the caller's zone. bsub would pass the zone on to the job.
         if !matches!(name, "bsub" | "sh") {
             command.env.extend([("TZ".into(), "UTC".into()), ("LSB_DISPLAY_YEAR".into(), "Y".into())]);

@@ -11,8 +11,24 @@ pub(crate) struct Settings {
     pub(crate) version: Option<String>,
     pub(crate) cluster: Option<String>,
     pub(crate) has_conf: bool,
+    pub(crate) caller: Caller,
     values: HashMap<String, String>,
 }
+
+/// The user, on the host where the commands run.
+#[derive(Debug, Default)]
+pub(crate) struct Caller {
+    pub(crate) name: String,
+    pub(crate) home: String,
+    /// Whether `LSB_NTRIES` is set.
+    pub(crate) limits_tries: bool,
+    /// `LSB_DEFAULTQUEUE`.
+    default_queues: String,
+}
+
+/// Prints what [`Caller`] holds, and then lsf.conf.
+const READ_HOST: &str = r#"printf '%s\0' "$(id -un)" "$HOME" "$LSB_NTRIES" "$LSB_DEFAULTQUEUE"
+cat "${LSF_ENVDIR:-/etc}/lsf.conf" 2>/dev/null || :"#;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum GpuSyntax {
@@ -24,7 +40,15 @@ pub(crate) enum GpuSyntax {
 }
 
 impl Settings {
-    pub(crate) fn read(lsid: &str, parameters: &str, conf: &str) -> Self {
+    /// `host` is what [`READ_HOST`] prints.
+    pub(crate) fn read(lsid: &str, parameters: &str, host: &str) -> Self {
+        let (caller, conf) = match host.splitn(5, '\0').collect::<Vec<_>>()[..] {
+            [name, home, tries, queues, conf] => {
+                let (name, home, default_queues) = (name.into(), home.into(), queues.into());
+                (Caller { name, home, limits_tries: !tries.is_empty(), default_queues }, conf)
+            }
+            _ => (Caller::default(), host),
+        };
         let first = lsid.lines().find(|line| line.contains("LSF")).unwrap_or_default();
         let version = first
             .split([' ', ','])
@@ -37,6 +61,7 @@ impl Settings {
                 .lines()
                 .find_map(|line| line.strip_prefix("My cluster name is"))
                 .map(|name| name.trim().to_owned()),
+            caller,
             has_conf: !conf.trim().is_empty(),
             values: pairs
                 .map(|(name, value)| (name.trim().to_owned(), value.trim().trim_matches('"').to_owned()))
@@ -63,6 +88,11 @@ impl Settings {
         })
     }
 
+    /// The queues that LSF tries, in order, for a job that names none.
+    pub(crate) fn default_queues(&self) -> &str {
+        crate::values::present(&self.caller.default_queues).or(self.get("DEFAULT_QUEUE")).unwrap_or_default()
+    }
+
     pub(crate) fn reserves_per_task(&self) -> bool {
         self.is_on("RESOURCE_RESERVE_PER_TASK") || self.is_on("RESOURCE_RESERVE_PER_SLOT")
     }
@@ -81,7 +111,7 @@ impl Settings {
 
 impl Lsf {
     pub(crate) async fn read_settings(&self) -> Result<Settings> {
-        let conf = self.text("sh", &["-c", r#"cat "${LSF_ENVDIR:-/etc}/lsf.conf" 2>/dev/null || :"#]);
+        let conf = self.text("sh", &["-c", READ_HOST]);
         match tokio::join!(self.text("lsid", &[]), self.text("bparams", &["-a"]), conf) {
             (Err(error), ..) if error.kind() == ErrorKind::Config => Ok(Settings::default()),
             (_, Err(error), _) | (.., Err(error))

@@ -93,3 +93,68 @@ fn the_ordinary_gpu_script_runs_converted() {
         assert_has(&place.read(&format!("job_{id}.out")), &["was given GPUs [\"0\"]"]);
     }
 }
+
+#[test]
+#[ignore = "needs python3"]
+fn a_gpu_job_is_routed_before_it_is_sent() {
+    let place = Place::lsf(&format!("{CURRENT}DEFAULT_QUEUE=cpu\nSTANDIN_MODEL_PREFIX=Unknown\n"));
+    assert_has(&place.run("hpc submit --card a100 -- true").err, &["name one of gpu, normal"]);
+    assert_has(&place.run("hpc submit --queue cpu --card a100 -- true").err, &["has no GPUs"]);
+    assert_eq!(place.out("hpc status --json"), "");
+    let preview = place.out("LSB_DEFAULTQUEUE=gpu hpc submit --dry-run --card a100 -- true");
+    assert_has(&preview, &["gmodel=UnknownNVIDIAA100_SXM4_80GB"]);
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn directives_are_read_as_bsub_reads_them() {
+    let place = Place::lsf(CURRENT);
+    let header =
+        "# BSUB -qgpu -Jrun#%J\n  #BSUB -gpu num=1\n#BSUB -env \"A='1,2'\" -Ep true\n# BSUB is the marker\n";
+    place.write("job.lsf", format!("#!/bin/bash\n{header}echo $A $B $C $CUDA_VISIBLE_DEVICES\n"));
+    assert_eq!(place.out("B=dropped hpc run --env C=3 --script job.lsf"), "1,2 3 0");
+    let job = &place.json("hpc status --json")[0];
+    assert_eq!([&job["name"], &job["queue"], &job["state"]], ["run#%J", "gpu", "completed"]);
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_job_has_the_callers_variables_and_none_of_ours() {
+    let place = Place::lsf(CURRENT);
+    let added = "env | grep -E '^(LSB_(NTRIES|BJOBS|DISPLAY)|TZ|HPC_(ENV|FUN))' | sort | xargs";
+    let run = |own: &str| place.out(&format!("{own} hpc run --env A=1 -- sh -c \"{added}\""));
+    assert_eq!(run(""), "");
+    assert_eq!(run("LSB_NTRIES=7 LSB_BJOBS_FORMAT=id"), "LSB_BJOBS_FORMAT=id LSB_NTRIES=7");
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn a_profile_adds_to_every_job() {
+    let place = Place::lsf(CURRENT);
+    place.write(
+        "site.toml",
+        "options = ['-G physics', '-a \"docker(x)\"', '-R order[mem]']\nselect_by_memory = true\n",
+    );
+    place.write("job.lsf", "#BSUB -G optics -R select[mg]\ntrue\n");
+    let preview = place.out("hpc --profile site.toml submit --dry-run --memory 4G job.lsf");
+    let line = preview.lines().next().unwrap();
+    assert_has(
+        line,
+        &["select[mem>4G] rusage[mem=4G/host]", "-a 'docker(x)' -R 'order[mem]' -G optics -R 'select[mg]'"],
+    );
+    assert!(!line.contains("physics"));
+    place.out("hpc --profile site.toml run --memory 4G -- true");
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn old_fields_home_folders_and_rotated_logs_lose_nothing() {
+    let place = Place::lsf(&format!("{CURRENT}STANDIN_UNKNOWN_FIELDS=gpu_num exec_cwd\n"));
+    let id = place
+        .out("mkdir work && cd work && echo 'cd ~/work; echo hello >out; exit 3' | bsub -o out | tr -dc 0-9");
+    assert_eq!(place.run(&format!("hpc wait {id}")).code, 3);
+    assert_has(&place.out(&format!("hpc logs {id}")), &["hello"]);
+
+    place.write("lsf.conf", "CLEAN_PERIOD=0\nSTANDIN_ROTATIONS=30\n");
+    assert_eq!(place.json(&format!("rm -r .local; hpc status --json {id}"))[0]["exit_code"], 3);
+}

@@ -28,7 +28,9 @@ class Host(NamedTuple):
 
 
 SLOTS = 64
-QUEUES = {"normal": "all", "gpu": "gpuhosts/"}
+QUEUES = {"normal": "all", "gpu": "gpuhosts/", "cpu": "all ~gpuhosts/", "owner": "gpu1"}
+# The caller is not among the users of these.
+FORBIDDEN = ["owner"]
 
 
 def setting(name: str, default: str = "") -> str:
@@ -40,7 +42,7 @@ def hosts() -> list[Host]:
     every = [
         Host("cpu1", "mg"),
         Host("cpu2", ""),
-        Host("gpu1", "nvlink", "NVIDIAA100_SXM4_80GB", 4, 79.3, "8.0"),
+        Host("gpu1", "nvlink", setting("STANDIN_MODEL_PREFIX") + "NVIDIAA100_SXM4_80GB", 4, 79.3, "8.0"),
         Host("gpu2", "", "TeslaT4", 2, 15, "7.5"),
         Host("amd1", "", "AMDInstinctMI210", 2, 63.9, "-", "AMD"),
     ]

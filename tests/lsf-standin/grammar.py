@@ -5,8 +5,8 @@ import shlex
 
 from cluster import Refusal, setting
 
-WITH_VALUE = "J Jd q P U G g n R M W We b wa wt w o oo e eo i cwd gpu app sla sp m u L env E Ep"
-FLAGS = "H x r rn ti hl N B K"
+WITH_VALUE = "J Jd q P U G g n R M W We b wa wt w o oo e eo i cwd gpu app sla sp m u L env E Ep a t"
+FLAGS = "H x r rn ti hl N Ne B K"
 SIZE = r"\d+(\.\d+)?([KMGTPEZ]B?)?"
 GPU_KEYS = {
     "num": r"[1-9]\d*(/host|/task)?",
@@ -53,14 +53,16 @@ def options(words: list[str]) -> tuple[Options, list[str]]:
                 raise Refusal(f"Bad argument for option -{name}")
             found.setdefault(name, []).append(words[1])
             words = words[2:]
+        elif glued := max((known for known in WITH_VALUE.split() if name[:-1].startswith(known)), key=len, default=""):
+            words = ["-" + glued, name[len(glued) :], *words[1:]]
         else:
             raise Refusal(f"bsub: illegal option -- {name}")
     return found, words
 
 
 def directives(script: str) -> Options:
-    """Every #BSUB line counts, even after commands."""
-    lines = [line[5:] for line in script.split("\n") if line.startswith("#BSUB")]
+    """Every #BSUB line counts, even after commands, and with blanks around the #."""
+    lines = re.findall(r"^[ \t]*#[ \t]*BSUB[ \t]*(-.*)", script, re.MULTILINE)
     return options([word for line in lines for word in shlex.split(line, comments=True)])[0]
 
 

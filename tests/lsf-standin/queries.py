@@ -1,6 +1,8 @@
 """The commands that only read."""
 
 import json
+import os
+import re
 import time
 from collections.abc import Iterable
 
@@ -24,10 +26,12 @@ def print_json(command: str, count_key: str, args: list[str], rows: Iterable[dic
     if "-json" not in args or "-o" not in args:
         raise Refusal(f"the stand-in for {command} prints only -o with -json")
     fields = args[args.index("-o") + 1].split()
+    for field in set(fields) & set(setting("STANDIN_UNKNOWN_FIELDS").split()):
+        raise Refusal(f"<{field}> in the format string is not a valid field name.")
     try:
         records = [row if "ERROR" in row else {field.upper(): row[field] for field in fields} for row in rows]
     except KeyError as field:
-        raise Refusal(f"{field} in the format string is not a valid field name") from None
+        raise Refusal(f"<{field.args[0]}> in the format string is not a valid field name.") from None
     reply = {"COMMAND": command, count_key: len(records), "RECORDS": records}
     print(json.dumps(reply, indent=2, separators=(",", ":"), ensure_ascii=False).replace("/", "\\/"))
 
@@ -39,10 +43,15 @@ def gpu_count(job: Job) -> str:
     return str(int(count) * (job["slots"] if scope == "task" else len(set(job["hosts"])) or 1))
 
 
+def shortened(path: str) -> str:
+    return re.sub(f"^{re.escape(os.path.expanduser('~').rstrip('/'))}(?=/|$)", "$HOME", path)
+
+
 def job_fields(job: Job) -> dict[str, str]:
     limit = job.get("started") and job["started"] + 3600
     return {
-        "jobid": str(job["id"]), "jobindex": str(job["index"]), "stat": job["stat"], "user": job["user"],
+        "jobid": str(job["id"]), "jobindex": str(job["index"]), "user": job["user"],
+        "stat": "PDONE" if job["stat"] == "DONE" and "Ep" in job["options"] else job["stat"],
         "queue": job["queue"], "job_name": job["name"] + (f"[{job['index']}]" if job["index"] else ""),
         "job_description": job["options"].get("Jd", ""),
         "pend_reason": job.get("pending", "New job is waiting for scheduling") + ";" if job["stat"] == "PEND" else "",
@@ -50,7 +59,8 @@ def job_fields(job: Job) -> dict[str, str]:
         "exec_host": ":".join(job["hosts"]), "submit_time": stamp(job["submitted"]), "start_time": stamp(job.get("started")),
         "finish_time": (stamp(job.get("ended") or limit) + " L") if limit or job.get("ended") else "",
         "cpu_used": "0.1 second(s)", "max_mem": "6 Mbytes", "output_file": job["options"].get("o", ""),
-        "error_file": job["options"].get("e", ""), "sub_cwd": job["cwd"],
+        "error_file": job["options"].get("e", ""), "sub_cwd": shortened(job["cwd"]),
+        "exec_cwd": job["cwd"] if job.get("started") else "",
         "proj_name": job["options"].get("P", "default"),
         "runtimelimit": f"{grammar.minutes(job['options']['W']):.1f}" if "W" in job["options"] else "",
         "nreq_slot": str(job["slots"]), "nalloc_slot": str(len(job["hosts"]) or ""), "gpu_num": gpu_count(job),
@@ -74,6 +84,9 @@ def bjobs(args: list[str]) -> None:
 
 def bhist(args: list[str]) -> None:
     jobs = cluster.read_jobs()
+    logs = args.pop(args.index("-n") + 1) if "-n" in args else "1"
+    if logs != "0" and int(logs) <= int(setting("STANDIN_ROTATIONS", "0")):
+        jobs = [job for job in jobs if not cluster.has_ended(job)]
     if "-S" not in args:
         jobs = [job for word in args if word[:1].isdigit() for job in cluster.matching(jobs, word)]
     if not jobs:
@@ -167,12 +180,16 @@ def bqueues(args: list[str]) -> None:
         "bqueues",
         "QUEUES",
         args,
-        ({"queue_name": name, "status": "Open:Active", "hosts": hosts} for name, hosts in cluster.QUEUES.items()),
+        (
+            {"queue_name": name, "status": "Open:Active", "hosts": hosts}
+            for name, hosts in cluster.QUEUES.items()
+            if "-u" not in args or name not in cluster.FORBIDDEN
+        ),
     )
 
 
 def bmgroup(_: list[str]) -> None:
-    print("GROUP_NAME    HOSTS\ngpuhosts      gpu1 gpu2 amd1")
+    print("GROUP_NAME    HOSTS                     GROUP_ADMIN\ngpuhosts      gpu1 gpu2 amd1            ( lsfadmin )")
 
 
 def bparams(_: list[str]) -> None:

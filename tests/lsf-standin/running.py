@@ -52,7 +52,9 @@ def conditions_met(job: Job, jobs: list[Job]) -> bool | None:
 
 def is_suitable(job: Job, host: cluster.Host) -> bool:
     select = job["resources"].get("select", "")
-    words = set(re.findall(r"\b[a-z]\w*", re.sub(r"\w+\s*[=!]=\s*'.*?'", "", select)))
+    words = set(re.findall(r"\b[a-z]\w*", re.sub(r"\w+\s*[=!]=\s*'.*?'|mem>\w+", "", select)))
+    if job["queue"] == "cpu" and host.gpus:
+        return False
     if f"hname != '{host.name}'" in select or (words and not words & set(host.resources.split())):
         return False
     gpu = job["gpu"]
@@ -99,9 +101,22 @@ def place(job: Job, jobs: list[Job]) -> str:
     return ""
 
 
+def variables(job: Job) -> dict[str, str]:
+    """What -env lets through."""
+    entries = [entry.strip() for entry in re.findall(r"(?:[^,']|'[^']*')+", job["options"].get("env", "all"))]
+    always = ("HOME", "USER", "LSF_ENVDIR")
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if name in always or name in entries or ("all" in entries and "~" + name not in entries)
+    }
+    pairs = [entry.split("=", 1) for entry in entries if "=" in entry]
+    return {"PATH": "/usr/bin:/bin", **env, **{name: value.strip("'") for name, value in pairs}}
+
+
 def start(job: Job) -> "subprocess.Popen[bytes]":
     env = {
-        **os.environ,
+        **variables(job),
         "LSB_JOBID": str(job["id"]),
         "LSB_JOBINDEX": str(job["index"]),
         "LSB_HOSTS": " ".join(job["hosts"]),

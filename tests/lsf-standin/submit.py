@@ -25,9 +25,11 @@ def bsub(args: list[str]) -> int:
     if os.environ.get("BSUB_CHK_RESREQ"):
         print("Resource requirement string is valid.")
         return 0
-    queue = last.get("q", "normal").split()[0]
+    queue = last.get("q", cluster.setting("DEFAULT_QUEUE", "normal")).split()[0]
     if queue not in cluster.QUEUES:
         raise Refusal(f"{queue}: No such queue")
+    if queue in cluster.FORBIDDEN:
+        raise Refusal("User cannot use the queue")
     slots = int(last.get("n", "1").split(",")[0])
     if slots > cluster.SLOTS * len(cluster.hosts()):
         raise Refusal("Too many processors requested")

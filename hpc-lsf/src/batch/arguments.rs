@@ -43,7 +43,7 @@ pub fn apply_arguments<S: Into<String>>(
 pub(super) fn lay_over(mut spec: JobSpec, options: Vec<(Native, Word)>, is_at_home: bool) -> Result<Reading> {
     let (mut remarks, mut rest) = (Vec::new(), Vec::new());
     for (option, word) in options {
-        if NEVER.contains(&option.name.as_str()) && !matches!(option.name.as_str(), "-L" | "-env") {
+        if NEVER.contains(&option.name.as_str()) && option.name != "-L" {
             return Err(word.error("it changes what bsub does, not the job").with_hint("leave it out"));
         }
         if option.name == "-gpu" && change_gpus(&mut spec, option.value.as_deref().unwrap_or_default()) {

@@ -29,6 +29,7 @@ use crate::{Lsf, bsub, rules::CARD_ALIASES, settings::Settings};
 pub const SYNTAX: Syntax = {
     let mut syntax = Syntax::new(Family::Lsf, "#BSUB");
     syntax.stops_at_commands = false;
+    syntax.is_lenient = true;
     syntax.variable_prefix = Some("LSB_");
     syntax.stand_ins = &[("LSB_JOBINDEX", "${HPC_ARRAY_INDEX:-0}"), ("LSB_JOBID", "${HPC_JOB_ID%_*}")];
     syntax.launchers = &["blaunch", "jsrun"];

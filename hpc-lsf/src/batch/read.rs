@@ -30,7 +30,7 @@ pub fn read(source: &Source) -> Result<Reading> {
         .name
         .clone()
         .or(spec.name.take())
-        .or(source.file_name.clone().filter(|name| !name.contains(['[', ']', '%'])));
+        .or(source.file_name.clone().filter(|name| !name.contains(['[', ']'])));
     Ok(reading)
 }
 
@@ -43,38 +43,37 @@ pub(super) fn set_fields(
     // File names and resources depend on the array and the tasks.
     options.sort_by_key(|(option, _)| !matches!(option.name.as_str(), "-J" | "-n"));
     for (option, word) in options {
-        let is_typed = match set(&mut reading.spec, &option, is_at_home) {
-            Ok(false) if !is_at_home => abroad::set(&mut reading.spec, &option).is_some(),
-            result => result.map_err(|error| {
-                word.error(format_args!("{}: {}", option.name, error.cause_text()))
-                    .with_hint(error.hint().unwrap_or("see `man bsub`"))
-            })?,
-        };
-        let is_a_size = option.name == "-M" || option.value.iter().any(|value| value.contains("mem="));
-        if is_a_size && !is_typed && !is_at_home {
+        if let ("-L", Some(shell)) = (option.name.as_str(), &option.value) {
             reading.remarks.push(format!(
-                "{}: only the LSF site knows the unit of a bare size, so write it like 4000MB",
+                "{}: for -L {shell} the job gets a login shell, but that is bash, and the caller's variables stay",
                 word.place()
             ));
         }
-        reading.spec.native.extend((!is_typed).then_some(option));
+        let is_typed = set(&mut reading.spec, &option, is_at_home).map_err(|error| {
+            word.error(format_args!("{}: {}", option.name, error.cause_text()))
+                .with_hint(error.hint().unwrap_or("see `man bsub`"))
+        })?;
+        match (is_typed, is_at_home) {
+            (true, _) => {}
+            (false, true) => reading.spec.native.push(option),
+            (false, false) => abroad::add(reading, &option, &word.place()),
+        }
+    }
+    if !is_at_home {
+        abroad::add_warning(&mut reading.spec);
     }
     Ok(())
 }
 
 pub(super) fn options(words: Vec<Word>) -> Result<Vec<(Native, Word)>> {
-    let (mut words, mut options) = (words.into_iter(), Vec::<(Native, Word)>::new());
+    let (mut words, mut options) = (words.into_iter().peekable(), Vec::<(Native, Word)>::new());
     let known = || FLAGS.split_whitespace().chain(WITH_VALUE.split_whitespace());
     while let Some(word) = words.next() {
         let text = word.text.as_str();
-        // As in `-n4` or `-R"span[hosts=1]"`.
-        let is_glued = |name: &&str| {
-            matches!(*name, "-n" | "-W" | "-M" | "-R")
-                && text
-                    .strip_prefix(name)
-                    .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()) || rest.contains('['))
-        };
-        let Some(name) = known().find(|name| *name == text).or_else(|| known().find(is_glued)) else {
+        // As in `-qgpu` or `-R"span[hosts=1]"`. Before a value of its own, such a word is a misspelt option.
+        let ends_option = words.peek().is_none_or(|next| next.text.starts_with('-'));
+        let glued = WITH_VALUE.split_whitespace().filter(|name| ends_option && text.starts_with(name));
+        let Some(name) = known().find(|name| *name == text).or(glued.max_by_key(|name| name.len())) else {
             let unknown =
                 word.error(format!("{text:?} is not an option of bsub")).with_hint(if word.line == 0 {
                     "give options alone, each apart from its value, with no program"
@@ -160,7 +159,7 @@ fn set(spec: &mut JobSpec, option: &Native, is_at_home: bool) -> Result<bool> {
         "-x" => spec.exclusive = true,
         "-r" | "-rn" => spec.requeue = Some(option.name == "-r"),
         "-L" => spec.login_shell = true,
-        "-env" if value.trim() == "all" => {}
+        "-env" if value.trim().eq_ignore_ascii_case("all") => {}
         "-cwd" if !value.contains('%') => spec.workdir = Some(value.into()),
         "-i" | "-o" | "-oo" | "-e" | "-eo" => {
             // LSF appends to these, and counts an array's files from 1.
