@@ -74,6 +74,59 @@ fn lsf_becomes_slurm() {
 }
 
 #[test]
+fn what_has_an_equivalent_is_kept() {
+    for (directives, kept) in [
+        ("#BSUB -nnodes 16", &["--nodes=16"][..]),
+        ("#BSUB -n 5 -R span[ptile=2]", &["--nodes=3", "--ntasks=5"]),
+        ("#BSUB -n 4,8 -W 1:00/hostA", &["--ntasks=4", "--time=01:00:00"]),
+        ("#BSUB -gpu num=2:gmem=20000", &["--gres=gpu:2"]),
+        (
+            "#BSUB -R \"A100 rusage[mem=100:ngpus_excl_p=2:tmp=2G]\"",
+            &["--constraint=A100", "--gres=gpu:2", "--tmp=2G"],
+        ),
+        ("#BSUB -R \"select[(v100 || l40s) && ib && hname != 'n1']\"", &["(v100|l40s)&ib", "--exclude=n1"]),
+        (
+            "#BSUB -W 60 -wa USR1 -wt 5 -Ne -Jd note",
+            &["--signal=B:USR1@300", "--mail-type=FAIL", "--comment=note"],
+        ),
+        (
+            "#BSUB -b 2027:2:1:9:30 -t 18:00 -m n1",
+            &["--begin=2027-02-01T09:30", "--deadline=18:00", "--nodelist=n1"],
+        ),
+        ("#BSUB -env \"all, ~B, A=1\"", &["export A=1", "unset B"]),
+        ("#BSUB -env none", &["--export=NONE"]),
+        ("#SBATCH --nodes=2-4 --nodelist=n[1-2]", &["-n 2", "ptile=1", "-m \"n1 n2\""]),
+        ("#SBATCH --gres=shard:2", &["num=1/host:mode=shared:j_exclusive=no"]),
+        ("#SBATCH --cpus-per-gpu=4 --gpus=2", &["-n 8", "num=2/host"]),
+        (
+            "#SBATCH --begin=2027-02-01T09:30:00 --tmp=1G --export=NONE",
+            &["-b 2027:2:1:9:30", "tmp=1024M", "-env none"],
+        ),
+    ] {
+        let to = if directives.starts_with("#BSUB") { Family::Slurm } else { Family::Lsf };
+        assert_has(&convert(&format!("#!/bin/bash\n{directives}\ntrue\n"), to).0, kept);
+    }
+}
+
+#[test]
+fn no_script_is_written_without_its_gpus_or_nodes() {
+    for (directives, to) in [
+        ("#BSUB -R \"rusage[ngpus_physical=2 || ngpus_physical=1]\"", "slurm"),
+        ("#BSUB -R \"2*{select[a]} + 4*{span[ptile=2]}\"", "slurm"),
+        ("#BSUB -gpu num=1:mode=unheard_of", "slurm"),
+        ("#SBATCH --gpus-per-socket=2 --sockets-per-node=2", "lsf"),
+        ("#SBATCH --gres=gpu:v100:1,gpu:k80:1", "lsf"),
+        ("#SBATCH --nodes=2,4", "lsf"),
+    ] {
+        let place = Place::bare();
+        place.write("job", format!("#!/bin/bash\n{directives}\ntrue\n"));
+        let ran = place.run(&format!("hpc convert --to {to} job"));
+        assert_eq!((ran.code, ran.out.as_str()), (1, ""), "{directives}");
+        assert_has(&ran.err, &["line 2", "would lose"]);
+    }
+}
+
+#[test]
 fn a_script_written_for_its_own_scheduler_asks_for_the_same() {
     for (script, family) in [(SLURM, Family::Slurm), (LSF, Family::Lsf)] {
         let asks = |text: &str| {

@@ -10,8 +10,13 @@
 //! # Ok::<(), hpc_sdk::Error>(())
 //! ```
 
+mod equivalents;
+
 pub use hpc_core::batch::*;
-use hpc_core::{Error, Family, Native, Profile, Program, Result, backend::Syntax};
+use hpc_core::{
+    Error, Family, JobSpec, Native, Profile, Program, Result,
+    backend::{OptionRole, Syntax},
+};
 use hpc_lsf::batch::SYNTAX as LSF;
 use hpc_slurm::batch::SYNTAX as SLURM;
 
@@ -38,58 +43,17 @@ fn read_directives(source: &Source) -> Result<(Reading, Syntax)> {
     let mut reading = reading.map_err(|error| {
         error.during(format!("read {}", source.file_name.as_deref().unwrap_or("the script")))
     })?;
-    source
-        .target
-        .into_iter()
-        .filter(|family| *family != syntax.family)
-        .for_each(|family| translate_mail(&mut reading, family));
+    if let Some(family) = source.target.filter(|family| *family != syntax.family) {
+        equivalents::translate(&mut reading, family);
+    }
     Ok((reading, syntax))
 }
 
-/// Mail has no typed field, and nearly every script asks for it.
-fn translate_mail(reading: &mut Reading, to: Family) {
-    let is_mail = |option: &mut Native| {
-        matches!(option.name.as_str(), "--mail-user" | "--mail-type" | "-u" | "-B" | "-N")
-    };
-    let mail: Vec<Native> = reading.spec.native.extract_if(.., is_mail).collect();
-    let address = mail
-        .iter()
-        .find(|option| matches!(option.name.as_str(), "--mail-user" | "-u"))
-        .and_then(|option| option.value.clone());
-    let types = mail
-        .iter()
-        .filter(|option| option.name == "--mail-type")
-        .filter_map(|option| option.value.as_deref())
-        .collect::<String>()
-        .to_uppercase();
-    let wants = |flag: &str, words: &[&str]| {
-        mail.iter().any(|option| option.name == flag) || words.iter().any(|word| types.contains(word))
-    };
-    let events = [
-        ("-B", "BEGIN", wants("-B", &["BEGIN", "ALL"])),
-        ("-N", "END,FAIL", wants("-N", &["END", "FAIL", "ALL"])),
-    ];
-    let (flags, types): (Vec<&str>, Vec<&str>) =
-        events.into_iter().filter(|event| event.2).map(|event| (event.0, event.1)).unzip();
-    let native = &mut reading.spec.native;
-    match to {
-        Family::Lsf => native.extend(
-            address
-                .map(|address| Native::lsf("-u").value(address))
-                .into_iter()
-                .chain(flags.into_iter().map(Native::lsf)),
-        ),
-        Family::Slurm => {
-            native.extend(address.map(|address| Native::slurm("--mail-user").value(address)));
-            native.extend((!types.is_empty()).then(|| Native::slurm("--mail-type").value(types.join(","))));
-        }
-        _ => reading
-            .remarks
-            .extend(mail.first().map(|option| format!("{option} has no effect, since {to} sends no mail"))),
-    }
-}
-
 /// Writes a script for a scheduler. What has no equivalent there is left out, and listed in the remarks.
+///
+/// # Errors
+///
+/// [`Unsupported`](hpc_core::ErrorKind::Unsupported) if the script would lose its GPUs or its number of nodes.
 pub fn convert(mut source: Source, to: Family, profile: &Profile) -> Result<Written> {
     let file_name = source.file_name.clone();
     // An array's numbers stay as they are written, whichever way it goes.
@@ -102,6 +66,7 @@ pub fn convert(mut source: Source, to: Family, profile: &Profile) -> Result<Writ
         *array = array.throttle().into_iter().fold(elements, hpc_core::Array::max_running);
     }
     reading.spec.name.take_if(|name| Some(&*name) == file_name.as_ref());
+    refuse_losses(&reading.spec, to)?;
     let other = if to == Family::Lsf { SLURM } else { LSF };
     reading.spec.program = Program::Script(other.without_directives(&source.text));
     let mut written = match to {
@@ -114,4 +79,29 @@ pub fn convert(mut source: Source, to: Family, profile: &Profile) -> Result<Writ
     written.remarks.extend(other.remarks_on_own_words(&source.text));
     written.remarks.splice(0..0, reading.remarks);
     Ok(written)
+}
+
+/// Refuses a job whose GPUs or nodes are asked for by an option that has found no equivalent.
+fn refuse_losses(spec: &JobSpec, to: Family) -> Result<()> {
+    let is_essential = |option: &&Native| {
+        let rules =
+            if option.family == Family::Lsf { hpc_lsf::Lsf::rules() } else { hpc_slurm::Slurm::rules() };
+        let asks_for_gpus =
+            matches!((rules.role_of)(option), OptionRole::GpusOnEachNode | OptionRole::GpusAnywhere);
+        let spreads = option.name == "-R"
+            && option.value.iter().any(|text| text.contains("ptile") || text.contains("*{"));
+        (asks_for_gpus && spec.gpus.is_none())
+            || spreads
+            || matches!(option.name.as_str(), "--nodes" | "-nnodes" | "-n")
+    };
+    let Some(option) = spec.native.iter().filter(|option| option.family != to).find(is_essential) else {
+        return Ok(());
+    };
+    let value = option.value.as_deref().unwrap_or_default();
+    let cause = format!(
+        "{option} with {value:?} has no equivalent on {to}, and the job would lose its GPUs or nodes"
+    );
+    Err(Error::unsupported("native", cause)
+        .with_hint("write it as a plain count first")
+        .during("convert the script"))
 }
