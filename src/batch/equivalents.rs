@@ -1,10 +1,13 @@
 //! Options that have no typed field, but have an equivalent on the other scheduler.
 
-use hpc_core::{Family, Memory, Native, batch::Reading, hostlist};
+use hpc_core::{Family, GpuScope, JobSpec, Memory, Native, batch::Reading, hostlist};
 
 /// Replaces each option of another scheduler that has an equivalent on this one.
 pub(super) fn translate(reading: &mut Reading, to: Family) {
     translate_mail(reading, to);
+    if to == Family::Lsf {
+        imply_counts(&mut reading.spec);
+    }
     for option in reading.spec.native.iter_mut().filter(|option| option.family != to) {
         let value = option.value.as_deref().unwrap_or_default();
         let equivalent = match to {
@@ -19,6 +22,47 @@ pub(super) fn translate(reading: &mut Reading, to: Family) {
         let line = option.line;
         *option = Native::new(to, name).value(value);
         option.line = line;
+    }
+}
+
+/// Sets the nodes that a list of them implies, and the tasks that follow from the GPUs.
+fn imply_counts(spec: &mut JobSpec) {
+    let place = |spec: &JobSpec, name: &str| spec.native.iter().position(|option| option.name == name);
+    let hosts =
+        place(spec, "--nodelist").and_then(|at| hostlist::expand(spec.native[at].value.as_ref()?).ok());
+    if let (None, Some(hosts @ [_, _, ..])) = (spec.nodes, hosts.as_deref()) {
+        spec.nodes = Some(spec.tasks.unwrap_or(u32::MAX).min(hosts.len() as u32));
+    }
+
+    let (Some(at), Some(gpus), None) = (place(spec, "--ntasks-per-gpu"), &spec.gpus, spec.tasks) else {
+        return;
+    };
+    let in_all = match gpus.scope {
+        GpuScope::Node => gpus.count.checked_mul(spec.nodes.unwrap_or(1)),
+        _ => Some(gpus.count),
+    };
+    let each = spec.native[at].value.as_ref().and_then(|count| count.parse().ok());
+    if let Some(tasks) = in_all.zip(each).and_then(|(gpus, each)| gpus.checked_mul(each)) {
+        (spec.tasks, spec.nodes) = (Some(tasks), spec.nodes.or(Some(1)));
+        spec.native.remove(at);
+    }
+}
+
+/// Makes a written script add to its logs, as its source did. LSF's `-o` and `-e` append, and `-oo` and `-eo` do not.
+pub(super) fn keep_appending(spec: &mut JobSpec, to: Family) {
+    let appends = |option: &mut Native| {
+        option.name == "--open-mode" && option.value.iter().any(|mode| mode.starts_with(['a', 'A']))
+    };
+    if to != Family::Lsf || spec.native.extract_if(.., appends).count() == 0 {
+        return;
+    }
+    for (name, stream) in [("-o", &mut spec.stdout), ("-e", &mut spec.stderr)] {
+        let Some(path) = stream.as_ref().and_then(|path| path.to_str()) else { continue };
+        let path = path.replace("{id}", "%J").replace("{index}", "%I");
+        if !path.contains('{') {
+            spec.native.push(Native::lsf(name).value(path));
+            *stream = None;
+        }
     }
 }
 

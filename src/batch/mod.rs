@@ -67,6 +67,7 @@ pub fn convert(mut source: Source, to: Family, profile: &Profile) -> Result<Writ
     }
     reading.spec.name.take_if(|name| Some(&*name) == file_name.as_ref());
     refuse_losses(&reading.spec, to)?;
+    equivalents::keep_appending(&mut reading.spec, to);
     let other = if to == Family::Lsf { SLURM } else { LSF };
     reading.spec.program = Program::Script(other.without_directives(&source.text));
     let mut written = match to {
@@ -86,8 +87,11 @@ fn refuse_losses(spec: &JobSpec, to: Family) -> Result<()> {
     let is_essential = |option: &&Native| {
         let rules =
             if option.family == Family::Lsf { hpc_lsf::Lsf::rules() } else { hpc_slurm::Slurm::rules() };
-        let asks_for_gpus =
-            matches!((rules.role_of)(option), OptionRole::GpusOnEachNode | OptionRole::GpusAnywhere);
+        // A site may count GPUs by a resource of its own.
+        let reserves_gpus =
+            option.value.iter().any(|text| text.starts_with("rusage[") && text.contains("gpu"));
+        let asks_for_gpus = reserves_gpus
+            || matches!((rules.role_of)(option), OptionRole::GpusOnEachNode | OptionRole::GpusAnywhere);
         let spreads = option.name == "-R"
             && option.value.iter().any(|text| text.contains("ptile") || text.contains("*{"));
         (asks_for_gpus && spec.gpus.is_none())

@@ -96,6 +96,10 @@ fn what_has_an_equivalent_is_kept() {
         ("#BSUB -env \"all, ~B, A=1\"", &["export A=1", "unset B"]),
         ("#BSUB -env none", &["--export=NONE"]),
         ("#SBATCH --nodes=2-4 --nodelist=n[1-2]", &["-n 2", "ptile=1", "-m \"n1 n2\""]),
+        ("#SBATCH --nodelist=n[1-2]", &["-n 2", "ptile=1"]),
+        ("#SBATCH --gpus=4 --ntasks-per-gpu=2", &["-n 8", "num=4/host"]),
+        ("#SBATCH --open-mode=append -o log -e %j.err", &["-o log", "-e %J.err"]),
+        ("#BSUB -o log", &["--output=log", "--open-mode=append"]),
         ("#SBATCH --gres=shard:2", &["num=1/host:mode=shared:j_exclusive=no"]),
         ("#SBATCH --cpus-per-gpu=4 --gpus=2", &["-n 8", "num=2/host"]),
         (
@@ -113,6 +117,7 @@ fn no_script_is_written_without_its_gpus_or_nodes() {
     for (directives, to) in [
         ("#BSUB -R \"rusage[ngpus_physical=2 || ngpus_physical=1]\"", "slurm"),
         ("#BSUB -R \"2*{select[a]} + 4*{span[ptile=2]}\"", "slurm"),
+        ("#BSUB -R rusage[gpu=1]", "slurm"),
         ("#BSUB -gpu num=1:mode=unheard_of", "slurm"),
         ("#SBATCH --gpus-per-socket=2 --sockets-per-node=2", "lsf"),
         ("#SBATCH --gres=gpu:v100:1,gpu:k80:1", "lsf"),

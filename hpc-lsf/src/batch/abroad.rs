@@ -150,7 +150,12 @@ impl Translator<'_> {
                 let each: u32 = each.parse().ok().filter(|each| *each > 0)?;
                 match spec.tasks {
                     // The last host takes what is left.
-                    Some(tasks) if !tasks.is_multiple_of(each) => spec.nodes = Some(tasks.div_ceil(each)),
+                    Some(tasks) if !tasks.is_multiple_of(each) => {
+                        spec.nodes = Some(tasks.div_ceil(each));
+                        self.remark(
+                            "the tasks do not divide by ptile, so a host may get more of them than that",
+                        );
+                    }
                     Some(tasks) => (spec.nodes, spec.tasks_per_node) = (Some(tasks / each), Some(each)),
                     None => spec.tasks_per_node = Some(each),
                 }

@@ -24,6 +24,16 @@ pub fn read(source: &Source) -> Result<Reading> {
     let mut reading = Reading::new(source);
     let options = options(SYNTAX.words(&source.text, &mut reading.remarks)?)?;
     let is_at_home = source.target.is_none_or(|family| family == Family::Lsf);
+    let appends = |(option, _): &(Native, Word)| {
+        matches!(option.name.as_str(), "-o" | "-e")
+            && option
+                .value
+                .iter()
+                .any(|path| !path.contains("%J") && !path.ends_with('/') && path != "/dev/null")
+    };
+    if source.target == Some(Family::Slurm) && options.iter().any(appends) {
+        reading.spec.native.push(Native::slurm("--open-mode").value("append"));
+    }
     set_fields(&mut reading, options, is_at_home)?;
     let spec = &mut reading.spec;
     spec.name = source
