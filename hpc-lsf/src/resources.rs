@@ -1,7 +1,7 @@
 //! Tasks, memory and GPUs in LSF's terms.
 
 use hpc_core::{
-    Error, GpuMode, GpuScope, GpuVendor, HostMemory, JobSpec, Memory, Result, Submission,
+    Error, GpuMode, GpuScope, GpuVendor, HostMemory, JobSpec, Memory, Native, Result, Submission,
     backend::{GpuOption, GpuPlan, Layout},
     hostlist,
 };
@@ -52,11 +52,12 @@ impl Resources {
                 .with_hint("choose the nodes by a feature or a queue"));
         }
         submission.gpus().iter().try_for_each(|plan| resources.add_gpus(plan, &shape))?;
-        if let Some(memory) = spec.memory {
-            let reserved = resources.add_memory(memory, submission.gpus(), &shape)?;
-            resources
-                .select
-                .extend(submission.selects_by_memory().then(|| format!("mem>{}", with_unit(reserved))));
+        let reserved = match spec.memory {
+            Some(memory) => Some(with_unit(resources.add_memory(memory, submission.gpus(), &shape)?)),
+            None => memory_in(submission.native()).map(Into::into),
+        };
+        if submission.selects_by_memory() {
+            resources.select.extend(reserved.map(|size| format!("mem>{size}")));
         }
         Ok(resources)
     }
@@ -196,6 +197,19 @@ impl Resources {
             .filter_map(|(name, body)| Some(format!("{name}[{}]", body.filter(|body| !body.is_empty())?)));
         Some(sections.collect::<Vec<_>>().join(" ")).filter(|text| !text.is_empty())
     }
+}
+
+/// The memory that native options reserve, or else limit the job to, as they write it.
+fn memory_in(options: &[Native]) -> Option<&str> {
+    let values = |name| {
+        options.iter().filter(move |option| option.name == name).filter_map(|option| option.value.as_deref())
+    };
+    let reserved = values("-R")
+        .filter_map(|requirement| requirement.split_once("rusage[")?.1.split(']').next())
+        .flat_map(|body| body.split([':', ',']))
+        .find_map(|pair| pair.trim().strip_prefix("mem="));
+    let size = reserved.or(values("-M").next())?.split(['/', '!']).next()?;
+    size.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'.').then_some(size)
 }
 
 impl Shape<'_> {

@@ -144,6 +144,11 @@ fn a_profile_adds_to_every_job() {
     );
     assert!(!line.contains("physics"));
     place.out("hpc --profile site.toml run --memory 4G -- true");
+
+    for directive in ["-R rusage[tmp=1:mem=4000/task]", "-M 4000"] {
+        place.write("job.lsf", format!("#BSUB {directive}\ntrue\n"));
+        assert_has(&place.out("hpc --profile site.toml submit --dry-run job.lsf"), &["select[mem>4000]"]);
+    }
 }
 
 #[test]
