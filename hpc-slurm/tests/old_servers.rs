@@ -117,3 +117,15 @@ async fn the_caller_is_not_taken_for_root() {
         .await;
     assert_eq!(own_jobs(behind_proxy.user("user1")).await, Ok(0));
 }
+
+#[tokio::test]
+async fn a_signal_reaches_a_task_while_others_wait() {
+    let (slurm, server) = server("23.02.7", 38).await;
+    let refusal =
+        json!({"errors": [{"error": "Job can not be altered now, try again later", "error_number": 2020}]});
+    let answer = ResponseTemplate::new(500).set_body_json(refusal);
+    Mock::given(path_regex("job/41")).respond_with(answer).with_priority(1).mount(&server).await;
+    let signal = async |id| slurm.control(&Control::new(Action::Signal(Signal::Usr1), [id])).await;
+    assert!(signal(JobId::new(41).task(0)).await.unwrap()[0].is_ok());
+    assert!(signal(JobId::new(41)).await.unwrap_err().is_temporary());
+}

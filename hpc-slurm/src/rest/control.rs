@@ -144,6 +144,14 @@ impl SlurmRest {
 
     async fn act_on(&self, action: Action, target: &Target, version: u8) -> Result<Vec<(String, Error)>> {
         let asked = ids::folded(&target.ids);
+        let is_for_a_task = target.ids.iter().all(|id| id.index().is_some());
+        let read = |reply: Reply, asked: &str| match action {
+            // The controller says so of an array's waiting tasks, and signals the running one all the same.
+            Action::Signal(_) if is_for_a_task && reply.text.contains("can not be altered now") => {
+                Ok(Vec::new())
+            }
+            _ => failures(&reply, asked),
+        };
         let errors = match &target.name {
             // v0.0.38 can name the task, though it signals all its processes.
             Err(_)
@@ -151,9 +159,9 @@ impl SlurmRest {
                     && matches!(action, Action::Signal(_))
                     && self.serves_38().await? =>
             {
-                failures(&self.send_action(action, &ids::plain(id), false, 38).await?, &asked.concat())?
+                read(self.send_action(action, &ids::plain(id), false, 38).await?, &asked.concat())?
             }
-            Ok(name) => failures(&self.send_action(action, name, target.is_one_task, version).await?, name)?,
+            Ok(name) => read(self.send_action(action, name, target.is_one_task, version).await?, name)?,
             Err(error) => vec![(String::new(), error.clone())],
         };
         Ok(errors
