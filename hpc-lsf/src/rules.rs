@@ -89,6 +89,7 @@ fn role_of(option: &Native) -> OptionRole {
         "-o" | "-oo" => OptionRole::Stdout,
         "-e" | "-eo" => OptionRole::Stderr,
         "-Jd" => OptionRole::Comment,
+        "-q" => OptionRole::Queue,
         "-gpu" => OptionRole::GpusOnEachNode,
         "-R" if option.value.as_ref().is_some_and(|value| value.contains("ngpus")) => {
             OptionRole::GpusAnywhere

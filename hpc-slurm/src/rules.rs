@@ -101,6 +101,8 @@ fn role_of(option: &Native) -> OptionRole {
         "open-mode" => OptionRole::EmptiesLogs,
         "comment" => OptionRole::Comment,
         "clusters" => OptionRole::Cluster,
+        "partition" => OptionRole::Queue,
+        "dependency" if value.to_ascii_lowercase().contains("singleton") => OptionRole::WaitsForSameName,
         "prefer" => OptionRole::ReplacesFeatures,
         "gres" if names_gpus(value) => OptionRole::GpusOnEachNode,
         "gpus" | "gpus-per-node" | "gpus-per-socket" | "gpus-per-task" => OptionRole::GpusAnywhere,

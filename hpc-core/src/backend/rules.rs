@@ -90,6 +90,10 @@ pub enum OptionRole {
     Comment,
     /// It sends the job to the clusters that its value names.
     Cluster,
+    /// It sends the job to the queues that its value names.
+    Queue,
+    /// It makes the job wait for others of the same name.
+    WaitsForSameName,
     /// The scheduler tries it in place of the job's node features.
     ReplacesFeatures,
     /// It asks for GPUs on each node, or says more about them.

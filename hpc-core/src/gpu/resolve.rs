@@ -10,7 +10,7 @@ use super::{
 use crate::{
     Error, ErrorKind, GpuMode, GpuOption, GpuPlan, GpuRequest, GpuScope, GpuUnit, GpuVendor, HostMemory,
     JobSpec, Memory, Native, OptionRole, Profile, Result, Rules, Submission,
-    profile::{MemoryForm, SiteCard, Spelling},
+    profile::{MemoryForm, SiteCard, Spelling, TagPlace},
 };
 
 impl Submission {
@@ -48,8 +48,9 @@ impl Submission {
         submission.spec.queue =
             submission.spec.queue.take().or_else(|| profile.queue.clone().filter(|_| request.is_none()));
         match request {
-            Some(GpuRequest { as_written: Some(option), .. }) if option.family == rules.family => {
-                submission.spec.native.insert(0, option);
+            Some(request) if request.as_written.iter().any(|option| option.family == rules.family) => {
+                submission.route_as_written(&request, rules, profile, inventory);
+                submission.spec.native.splice(0..0, request.as_written);
                 submission.spec.gpus = None;
             }
             Some(request) => submission.resolve_gpus(request, rules, profile, inventory)?,
@@ -62,6 +63,13 @@ impl Submission {
         {
             let cause = format!("{option} would replace the features that select the GPU");
             return Err(Error::invalid("native", cause).with_hint("leave it out"));
+        }
+        if profile.tag == TagPlace::Name
+            && spec.native.iter().any(|option| (rules.role_of)(option) == OptionRole::WaitsForSameName)
+        {
+            let cause = "it is to wait for jobs of its name, but the profile's `tag` gives each job a name of its own";
+            return Err(Error::invalid("native", cause)
+                .with_hint("remove `tag` from the profile: a site that replaces comments needs no setting"));
         }
         spec.queue = spec.queue.take().or_else(|| profile.queue.clone());
         spec.account = spec.account.take().or_else(|| profile.account.clone());
@@ -99,7 +107,7 @@ impl Submission {
         })
     }
 
-    fn resolve_gpus(
+    pub(super) fn resolve_gpus(
         &mut self,
         mut request: GpuRequest,
         rules: &Rules,
@@ -118,6 +126,7 @@ impl Submission {
             return Ok(());
         }
         self.spec.queue = self.spec.queue.take().or_else(|| profile.queue.clone());
+        self.take_queue_from_options(rules);
         self.spec.account = self.spec.account.take().or_else(|| profile.account.clone());
         let wish = Wish::new(&request);
         let Some(inventory) = self.usable(rules, inventory) else {

@@ -1,7 +1,7 @@
 //! Choosing the queue of a GPU job that names none.
 
 use super::survey::{Availability, Inventory};
-use crate::{Error, ErrorKind, Profile, Result, Rules, Submission};
+use crate::{Error, ErrorKind, GpuRequest, OptionRole, Profile, Result, Rules, Submission};
 
 /// The queues that have a job's GPUs, where the default queue may not.
 #[derive(Clone, Debug, Default)]
@@ -57,7 +57,54 @@ impl Submission {
         if would_wait_for_ever && !is_rerouted && profile.preflight {
             return Err(self.other_queues.refusal());
         }
+        if self.spec.hold && !is_rerouted {
+            self.note_doubt(&self.other_queues.refusal());
+        }
         Ok(())
+    }
+
+    /// Finds a queue for a script's own GPU directive, where the scheduler would let it wait for ever.
+    ///
+    /// The scheduler's own command takes such a script, and a site may route it, so nothing here refuses it.
+    pub(super) fn route_as_written(
+        &mut self,
+        request: &GpuRequest,
+        rules: &Rules,
+        profile: &Profile,
+        inventory: Option<&Inventory>,
+    ) {
+        if !rules.gpus.accepts_unknown_cards || self.spec.queue.is_some() {
+            return;
+        }
+        let mut typed = self.clone();
+        match typed.resolve_gpus(
+            GpuRequest { as_written: None, ..request.clone() },
+            rules,
+            profile,
+            inventory,
+        ) {
+            Ok(()) if typed.spec.queue.is_some() => {
+                self.take_queue_from_options(rules);
+                (self.spec.queue, self.notes) = (typed.spec.queue, typed.notes);
+            }
+            Err(refusal) if refusal.kind() == ErrorKind::Unsatisfiable => self.note_doubt(&refusal),
+            _ => {}
+        }
+    }
+
+    /// Moves a queue that a native option names into the field, so that the GPUs are looked for there.
+    pub(super) fn take_queue_from_options(&mut self, rules: &Rules) {
+        if self.spec.queue.is_none() {
+            let options =
+                self.spec.native.extract_if(.., |option| (rules.role_of)(option) == OptionRole::Queue);
+            let names = options.last().and_then(|option| option.value);
+            self.spec.queue = names.map(|names| Vec::from_iter(names.split_whitespace()).join(","));
+        }
+    }
+
+    fn note_doubt(&mut self, refusal: &Error) {
+        let hint = refusal.hint().map(|hint| format!("; {hint}")).unwrap_or_default();
+        self.notes.push(format!("it may never start: {}{hint}", refusal.cause_text()));
     }
 
     /// Names the only queue that fits, if there is one.
