@@ -76,6 +76,7 @@ impl Queue {
 
     fn takes_no_job_of_the_callers(&self) -> bool {
         self.access == QueueAccess::Denied
+            || !self.is_open
             || [&self.accounts, &self.qos]
                 .into_iter()
                 .flatten()
@@ -121,7 +122,7 @@ pub(crate) fn mark_reserved(nodes: &mut [Node], queues: &[Queue]) {
     for node in nodes.iter_mut().filter(|node| matches!(node.state, NodeState::Up | NodeState::PoweredOff)) {
         if !node.queues.is_empty() && node.queues.iter().all(|queue| closed.contains(&queue)) {
             (node.state, node.reason) =
-                (NodeState::Reserved, Some("its queues are hidden, or for other users".into()));
+                (NodeState::Reserved, Some("its queues are hidden, closed or for other users".into()));
         }
     }
 }

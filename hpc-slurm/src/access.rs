@@ -7,10 +7,12 @@ use hpc_core::{Queue, QueueAccess, Restriction};
 /// A partition's settings.
 pub(crate) struct Partition {
     pub(crate) queue: Queue,
-    /// Whether it is hidden, or for root alone.
+    /// Whether it is hidden, or for root or reservations alone.
     pub(crate) is_set_apart: bool,
     /// Whether it is for some groups alone.
     pub(crate) is_for_some_users: bool,
+    /// Whether it takes jobs from some hosts alone.
+    pub(crate) is_for_some_hosts: bool,
     pub(crate) accounts: Lists,
     pub(crate) qos: Lists,
 }
@@ -78,7 +80,8 @@ impl Partition {
         let is_visible = visible.map(|names| names.contains(&self.queue.name));
         let access = if self.is_set_apart || is_visible == Some(false) {
             QueueAccess::Denied
-        } else if (self.is_for_some_users && is_visible.is_none())
+        } else if self.is_for_some_hosts
+            || (self.is_for_some_users && is_visible.is_none())
             || (self.needs_associations() && own.is_empty())
         {
             QueueAccess::Unknown
@@ -114,6 +117,7 @@ mod tests {
         Partition {
             queue: Queue::new("p"),
             is_set_apart: false,
+            is_for_some_hosts: false,
             is_for_some_users: false,
             accounts: Lists::new(accounts[0], accounts[1]),
             qos: Lists::new(qos, ""),

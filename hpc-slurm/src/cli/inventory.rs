@@ -122,7 +122,8 @@ fn partitions(text: &str) -> Vec<Partition> {
         queue.max_time = field("MaxTime").and_then(values::duration);
         Some(Partition {
             queue,
-            is_set_apart: is_set("Hidden") || is_set("RootOnly"),
+            is_set_apart: is_set("Hidden") || is_set("RootOnly") || is_set("ReqResv"),
+            is_for_some_hosts: !access::names(list("AllocNodes")).is_empty(),
             is_for_some_users: !access::names(list("AllowGroups")).is_empty(),
             accounts: Lists::new(list("AllowAccounts"), list("DenyAccounts")),
             qos: Lists::new(list("AllowQos"), list("DenyQos")),

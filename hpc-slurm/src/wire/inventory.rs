@@ -68,6 +68,7 @@ struct WirePartition {
     accounts: WireLists,
     qos: Qos,
     // As v0.0.38 has them.
+    allowed_allocation_nodes: Text,
     allowed_groups: Text,
     allowed_accounts: Text,
     denied_accounts: Text,
@@ -124,7 +125,10 @@ impl Partitions {
             let either = |new: &Text, old: &Text| format!("{},{}", new.0, old.0);
             Partition {
                 queue,
-                is_set_apart: has_flag("hidden") || has_flag("root_only"),
+                is_set_apart: ["hidden", "root_only", "reservation_required", "req_resv"]
+                    .into_iter()
+                    .any(has_flag),
+                is_for_some_hosts: !access::names(&wire.allowed_allocation_nodes).is_empty(),
                 is_for_some_users: !access::names(&either(&wire.groups.allowed, &wire.allowed_groups))
                     .is_empty(),
                 accounts: Lists::new(
