@@ -40,6 +40,10 @@ const FILTER: EnvFilter = EnvFilter {
     keep: &[],
 };
 
+/// scontrol fails where `SLURM_CLUSTERS` names several clusters, even if an option names one.
+const FILTER_WITH_CLUSTERS: EnvFilter =
+    EnvFilter { remove: &["SCONTROL_*", "SLURM_EXIT_*", "SLURM_DEBUG*", "SLURM_CLUSTERS"], keep: &[] };
+
 /// Slurm through `sbatch`, `squeue`, `sacct`, `scancel`, `scontrol` and `sinfo`, here or over SSH.
 ///
 /// ```
@@ -133,6 +137,13 @@ impl Slurm {
             .into_iter()
             .chain(args.into_iter().map(Into::into));
         let mut command = self.commands.prepare(name, args);
+        let names_several = || {
+            self.commands.runner.is_local()
+                && std::env::var("SLURM_CLUSTERS").is_ok_and(|names| names.contains(',') || names == "all")
+        };
+        if name == "scontrol" && (cluster.is_some() || names_several()) {
+            command.filter = FILTER_WITH_CLUSTERS;
+        }
         // sbatch would pass these on to the job.
         if name != "sbatch" {
             command
