@@ -42,7 +42,8 @@ fn what_is_kept_for_others_is_neither_chosen_nor_free() {
     lab.out("sed -i '/^PartitionName=gpu /d' $SLURM_CONF; sacctmgr -i add account owner");
     lab.reconfigure(
         "PartitionName=gpu Nodes=mixed,shard\nPartitionName=hidden Nodes=a100 Hidden=YES\n\
-         PartitionName=group Nodes=amd AllowGroups=root\nPartitionName=account Nodes=mps,a100 AllowAccounts=owner",
+         PartitionName=group Nodes=amd AllowGroups=root\nPartitionName=account Nodes=mps,a100 AllowAccounts=owner\n\
+         PartitionName=closed Nodes=a100 State=INACTIVE",
     );
     lab.out("scontrol create reservation users=root nodes=shard starttime=now duration=60");
     lab.until("sinfo -h -n shard -o %T | grep -q reserved");
@@ -90,6 +91,8 @@ fn replaced_comments_lose_no_job() {
         "#!/bin/sh\n#SBATCH -J once --dependency=singleton\nmkdir busy && sleep 2 && rmdir busy\n",
     );
     lab.out("for i in 1 2; do hpc submit once.sh; done | xargs hpc wait");
+    lab.write("named.toml", "tag = 'name'");
+    assert_has(&lab.run("hpc --profile named.toml submit once.sh").err, &["a name of its own"]);
 
     let others = lab.out("sbatch --parsable --hold -J true --wrap true");
     lab.wrap("sbatch", "$REAL \"$@\" >/dev/null; echo 'sbatch: error: Socket timed out' >&2; exit 1");
@@ -130,7 +133,10 @@ async fn a_small_table_and_a_small_script_limit_are_kept_to() {
             let line = format!("echo {number} $HPC_FUNCTIONS >>ran-{route}; : {}", "x".repeat(500));
             JobSpec::new("sh").args(["-c", &line]).workdir(lab.path(""))
         };
-        let long = client.submit(spec(0).native(Native::slurm("--comment").value("x".repeat(2000)))).await.unwrap_err();
+        let long = client
+            .submit(spec(0).native(Native::slurm("--comment").value("x".repeat(2000))))
+            .await
+            .unwrap_err();
         assert_eq!(long.kind(), ErrorKind::ScriptTooLarge);
         for job in client.submit_all((1..=16).map(spec)).await {
             assert!(job.unwrap().wait().await.unwrap().is_success());
@@ -151,7 +157,10 @@ async fn a_kill_for_memory_is_told_from_another_kill() {
         let mut states = Vec::new();
         for job in client.submit_all([greedy.clone(), greedy.clone().launcher(Launcher::Srun), killed]).await
         {
-            states.push(job.unwrap().wait().await.unwrap().state());
+            let job = job.unwrap();
+            states.push(job.wait().await.unwrap().state());
+            let listed = client.list().await.unwrap().into_iter().find(|record| record.id == *job.id());
+            assert_eq!(listed.map(|record| record.state).as_ref(), states.last());
         }
         assert_eq!(states, [JobState::OutOfMemory, JobState::OutOfMemory, JobState::Failed]);
     }
@@ -164,7 +173,9 @@ fn following_jobs_never_lists_everyones() {
     let theirs = lab.out("sbatch --parsable -o /dev/null --wrap 'sleep 3'");
     lab.out("sdiag --reset");
     // For root, squeue itself asks for all jobs.
-    lab.out(&format!("for i in 1 2 3; do {AS_USER} hpc submit -- sleep 12; done | {AS_USER} xargs hpc wait {theirs}"));
+    lab.out(&format!(
+        "for i in 1 2 3; do {AS_USER} hpc submit -- sleep 12; done | {AS_USER} xargs hpc wait {theirs}"
+    ));
     assert_eq!(lab.run("sdiag | grep 'REQUEST_JOB_INFO '").out, "");
 }
 
@@ -185,4 +196,12 @@ fn jobs_keep_their_cluster() {
     assert_eq!(lab.json("hpc status --json --label far").len(), 2);
     lab.out("hpc cancel --label far");
     assert_eq!((lab.out("squeue -h -o %i"), other.out("squeue -h -o %i")), (near, String::new()));
+}
+
+#[test]
+#[ignore = "needs slurm-lab"]
+fn a_list_of_clusters_in_the_environment_is_taken() {
+    let lab = Lab::up("");
+    let id = lab.out("SLURM_CLUSTERS=all hpc submit --hold -- true");
+    lab.out(&format!("export SLURM_CLUSTERS=all; hpc release '{id}' && hpc wait '{id}'"));
 }

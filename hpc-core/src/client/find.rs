@@ -69,7 +69,9 @@ pub(super) async fn add_keys(cluster: &Cluster, records: Vec<&mut JobRecord>) {
 
 /// The caller's jobs in the live queue, in order of id.
 pub(super) async fn list(cluster: &Cluster) -> Result<Vec<JobRecord>> {
-    list_on(cluster, None).await
+    let mut records = list_on(cluster, None).await?;
+    fate::mark_memory_kills(cluster, &mut records).await;
+    Ok(records)
 }
 
 /// The same on the named clusters, in place of the default one.
@@ -107,7 +109,7 @@ async fn list_with_label(parts: &Parts, label: &str, noted: &[Submitted]) -> Res
     // The default cluster may be one of those, and its jobs then have two ids.
     let identity = |record: &JobRecord| (record.id.number(), Tag::of(record));
     let named: BTreeSet<_> = records.iter().map(identity).collect();
-    let own = list(&parts.cluster).await?;
+    let own = list_on(&parts.cluster, None).await?;
     records.extend(own.into_iter().filter(|record| !named.contains(&identity(record))));
     records.retain(|record| Tag::of(record).is_some_and(|tag| tag.label() == label));
     Ok(records)

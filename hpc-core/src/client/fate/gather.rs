@@ -224,13 +224,34 @@ async fn add_history(
     }
 }
 
+fn was_killed(record: &JobRecord) -> bool {
+    record.state == JobState::Failed && (record.signal == Some(9) || record.exit_code == Some(128 + 9))
+}
+
+/// Corrects the records of a listing as [`add_memory_kills`] does for jobs that are followed.
+pub(in crate::client) async fn mark_memory_kills(cluster: &Cluster, records: &mut [JobRecord]) {
+    let killed: Vec<&mut JobRecord> = records.iter_mut().filter(|record| was_killed(record)).collect();
+    if killed.is_empty() || !cluster.site().await.is_ok_and(|site| site.rules().hides_memory_kills) {
+        return;
+    }
+    let query = JobQuery::ids(killed.iter().map(|record| record.id.clone()));
+    let Ok(Some(history)) = cluster.history(&query).await else { return };
+    let for_memory = history.records.iter().filter(|record| record.state == JobState::OutOfMemory);
+    let for_memory: BTreeSet<_> = for_memory.map(|record| (&record.id, record.started)).collect();
+    for record in killed {
+        if for_memory.contains(&(&record.id, record.started)) {
+            record.state = JobState::OutOfMemory;
+        }
+    }
+}
+
 /// Asks history about jobs that the queue shows as killed, where only history tells a kill for memory.
 async fn add_memory_kills(cluster: &Cluster, subjects: &[Subject], all: &mut [Facts]) {
-    let was_killed = |record: &Arc<JobRecord>| {
-        record.state == JobState::Failed && (record.signal == Some(9) || record.exit_code == Some(128 + 9))
-    };
-    let mut killed: Vec<_> =
-        subjects.iter().zip(all).filter(|(_, facts)| facts.queue.found().is_some_and(was_killed)).collect();
+    let mut killed: Vec<_> = subjects
+        .iter()
+        .zip(all)
+        .filter(|(_, facts)| facts.queue.found().is_some_and(|record| was_killed(record)))
+        .collect();
     if killed.is_empty() || !cluster.site().await.is_ok_and(|site| site.rules().hides_memory_kills) {
         return;
     }
