@@ -73,7 +73,10 @@ impl DeviceSource for Amd {
                 is_denied.then(|| "no permission to open /dev/kfd: join the group render or video".into());
             let is_alone = addresses.iter().filter(|address| **address == device.pci_address).count() == 1;
             let card = cards.iter().find(|card| card.pci_address == device.pci_address);
-            if is_alone && matches!(device.partition, Some(Partition::Amd { number: 0, .. })) {
+            // A cgroup may show a job the first partition alone.
+            let is_undivided = matches!(&device.partition,
+                Some(Partition::Amd { number: 0, mode }) if mode.as_deref().is_none_or(|mode| mode == "SPX"));
+            if is_alone && is_undivided {
                 device.partition = None;
                 // An APU's bank may be all the host memory that it can borrow.
                 device.memory_total = card.and_then(|card| card.memory_total).or(device.memory_total);
@@ -139,8 +142,14 @@ fn uuid(unique_id: u64) -> Option<String> {
 
 fn drm_card(folder: PathBuf) -> Option<Device> {
     let uevent = text(&folder.join("uevent"))?;
-    let mut card = named(u16::from_str_radix(field(&uevent, "PCI_ID")?.strip_prefix("1002:")?, 16).ok()?);
-    card.name = text(&folder.join("product_name")).unwrap_or(card.name);
+    let id = u16::from_str_radix(field(&uevent, "PCI_ID")?.strip_prefix("1002:")?, 16).ok()?;
+    let mut card = named(id);
+    // The board's maker writes this name, so it may only say more than the id does, as MI250X does for MI250.
+    let agrees = |name: &String| {
+        Card::with_pci_id(id)
+            .is_none_or(|known| Card::named(name).is_some_and(|card| card.name.starts_with(known.name)))
+    };
+    card.name = text(&folder.join("product_name")).filter(agrees).unwrap_or(card.name);
     card.pci_address = field(&uevent, "PCI_SLOT_NAME").map(str::to_ascii_lowercase);
     card.uuid = text(&folder.join("unique_id")).and_then(|hex| uuid(u64::from_str_radix(&hex, 16).ok()?));
     card.memory_total = number(&folder.join("mem_info_vram_total")).map(Memory::bytes);

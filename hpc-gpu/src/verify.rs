@@ -2,7 +2,7 @@ use std::fmt;
 
 use hpc_core::{GpuMode, GpuRequest, GpuScope};
 
-use crate::{ComputeMode, Device};
+use crate::{ComputeMode, Device, Partition};
 
 /// Whether the visible GPUs meet a request. `Display` lists what differs.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,7 +31,15 @@ impl Verdict {
                 }
                 _ => None,
             };
-            device.facts().shortfall(request).or(by_mode).map(|why| format!("{}: {why}", device.name))
+            let is_a_part =
+                matches!(device.partition, Some(Partition::Amd { .. })) && !request.cards.is_empty();
+            let by_partition = is_a_part.then_some("it is a partition of a card");
+            device
+                .facts()
+                .shortfall(request)
+                .or(by_partition)
+                .or(by_mode)
+                .map(|why| format!("{}: {why}", device.name))
         };
         let mut differences: Vec<String> =
             too_few.into_iter().chain(devices.iter().filter_map(shortfall)).collect();
