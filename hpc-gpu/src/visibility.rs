@@ -15,10 +15,7 @@ pub(crate) fn select(devices: &[Device], variable: impl Fn(&str) -> Option<Strin
     let is_in_pci_order = variable("CUDA_DEVICE_ORDER").is_some_and(|order| order == "PCI_BUS_ID");
     let mut visible = cuda(&of(GpuVendor::Nvidia), cuda_list.as_deref(), is_in_pci_order);
     let left = rocr(of(GpuVendor::Amd), variable("ROCR_VISIBLE_DEVICES").as_deref());
-    visible.extend(hip(
-        left,
-        variable("HIP_VISIBLE_DEVICES").filter(|list| !list.is_empty()).or(cuda_list).as_deref(),
-    ));
+    visible.extend(hip(left, variable("HIP_VISIBLE_DEVICES").or(cuda_list).as_deref()));
     visible
 }
 
@@ -112,7 +109,7 @@ fn rocr<'a>(devices: Vec<&'a Device>, list: Option<&str>) -> Vec<&'a Device> {
 
 /// HIP counts among what ROCr left.
 fn hip<'a>(devices: Vec<&'a Device>, list: Option<&str>) -> Vec<&'a Device> {
-    let Some(list) = list.filter(|list| !list.is_empty()) else { return devices };
+    let Some(list) = list else { return devices };
     let mut visible = Vec::new();
     for device in list.split(',').map_while(|entry| amd_entry(&devices, entry)) {
         if !has(&visible, device) {
@@ -175,7 +172,8 @@ mod tests {
         assert_eq!(seen(&[("ROCR", "3,GPU-ab,3,0")]), "31");
         assert_eq!(seen(&[("ROCR", "1"), ("CUDA", "1")]), "");
         assert_eq!(seen(&[("ROCR", "2,3"), ("HIP", "1,1,0"), ("CUDA", "0")]), "32");
-        assert_eq!(seen(&[("HIP", ""), ("CUDA", "2")]), "2");
+        assert_eq!(seen(&[("HIP", ""), ("CUDA", "2")]), "");
+        assert_eq!(seen(&[("CUDA", "")]), "");
     }
 
     proptest! {

@@ -60,7 +60,8 @@ fn devices_come_from_a_tree() {
     }
     let all = place.json("hpc devices --sysfs-root . --json");
     assert_eq!((all.len(), &all[0]["vendor"], all[0]["memory_total"].is_null()), (2, &"amd".into(), true));
-    let visible = place.out("ROCR_VISIBLE_DEVICES=1 hpc devices --sysfs-root . --visible");
+    let visible =
+        place.out("env -u CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES=1 hpc devices --sysfs-root . --visible");
     assert!(visible.lines().count() == 2 && visible.contains("0000:02:00.0"), "{visible}");
 }
 
