@@ -48,7 +48,7 @@ pub struct Device {
     pub ecc_corrected: Option<u64>,
     /// Memory errors that could not be corrected.
     pub ecc_uncorrected: Option<u64>,
-    /// The processes that use it.
+    /// The processes that use it, from [`Nvidia::with_processes`](crate::Nvidia::with_processes).
     pub processes: Option<Vec<Process>>,
     /// Whether it is in MIG mode, so that only its slices can be used.
     pub is_divided: bool,

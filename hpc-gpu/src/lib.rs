@@ -19,6 +19,7 @@ mod device;
 mod doctor;
 mod host;
 mod nvidia;
+mod processes;
 mod sampling;
 #[cfg(feature = "testing")]
 pub mod testing;

@@ -1,6 +1,7 @@
 use std::{
     ffi::{OsString, c_uint},
-    path::Path,
+    fs,
+    path::{Path, PathBuf},
     sync::{Arc, LazyLock, OnceLock},
 };
 
@@ -8,19 +9,19 @@ use hpc_core::{ComputeCapability, Error, ErrorKind, GpuVendor, Memory, Result};
 use nvml_wrapper::{
     Device as Handle, Nvml,
     enum_wrappers::device::{ComputeMode as NvmlMode, EccCounter, MemoryError, TemperatureSensor},
-    enums::device::UsedGpuMemory,
     error::NvmlError,
-    struct_wrappers::device::ProcessInfo,
 };
 use nvml_wrapper_sys::bindings::{nvmlDevice_t, nvmlMemory_t, nvmlReturn_t};
 
-use crate::{ComputeMode, Device, DeviceSource, Partition, Process, Usage};
+use crate::{ComputeMode, Device, DeviceSource, Partition, Usage, processes::processes};
 
 /// NVIDIA cards, through NVML. It is initialised once, at the first query, and never initialises CUDA.
 #[derive(Clone, Debug)]
 pub struct Nvidia {
     library: OsString,
     nvml: Arc<OnceLock<Nvml>>,
+    root: PathBuf,
+    lists_processes: bool,
 }
 
 impl Default for Nvidia {
@@ -38,7 +39,27 @@ impl Nvidia {
 
     /// The library at this path.
     pub fn with_library(path: impl Into<OsString>) -> Self {
-        Self { library: path.into(), nvml: Arc::default() }
+        Self { library: path.into(), nvml: Arc::default(), root: "/".into(), lists_processes: false }
+    }
+
+    /// Also lists the processes on each device, which takes three more calls to the driver for each.
+    pub fn with_processes(self) -> Self {
+        Self { lists_processes: true, ..self }
+    }
+
+    /// Looks under this folder, which holds `sys/bus`, for cards whose driver is not loaded.
+    pub fn with_root(self, root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into(), ..self }
+    }
+
+    fn has_a_card(&self) -> bool {
+        let is_card = |device: fs::DirEntry| {
+            let starts = |name, start| {
+                fs::read_to_string(device.path().join(name)).is_ok_and(|id| id.starts_with(start))
+            };
+            starts("vendor", "0x10de") && starts("class", "0x03")
+        };
+        fs::read_dir(self.root.join("sys/bus/pci/devices")).into_iter().flatten().flatten().any(is_card)
     }
 
     /// `None` where there is no driver. A failure is not kept, since a driver may be mended.
@@ -51,6 +72,8 @@ impl Nvidia {
             Err(NvmlError::LibloadingError(_)) if !Path::new("/proc/driver/nvidia/version").exists() => {
                 Ok(None)
             }
+            // Sites give all their nodes one image.
+            Err(NvmlError::DriverNotLoaded) if !self.has_a_card() => Ok(None),
             Err(error) => Err(broken(&error)),
         }
     }
@@ -95,8 +118,13 @@ impl DeviceSource for Nvidia {
         for index in 0..nvml.device_count().map_err(|error| broken(&error))? {
             let mut blank = Device::new(GpuVendor::Nvidia, "NVIDIA GPU");
             (blank.index, blank.driver_version) = (Some(index), driver_version.clone());
-            match nvml.device_by_index(index).and_then(|handle| with_slices(&handle, &blank)) {
+            match nvml
+                .device_by_index(index)
+                .and_then(|handle| with_slices(&handle, &blank, self.lists_processes))
+            {
                 Ok(found) => devices.extend(found),
+                // A cgroup, or its file's mode, keeps it for others. CUDA passes over it too.
+                Err(NvmlError::NoPermission) => {}
                 Err(error) => devices.push(Device { fault: Some(error.to_string()), ..blank }),
             }
         }
@@ -113,7 +141,7 @@ impl DeviceSource for Nvidia {
     }
 }
 
-fn with_slices(handle: &Handle<'_>, blank: &Device) -> Result<Vec<Device>, NvmlError> {
+fn with_slices(handle: &Handle<'_>, blank: &Device, lists_processes: bool) -> Result<Vec<Device>, NvmlError> {
     let mut whole = blank.clone();
     whole.pci_address =
         handle.pci_info().ok().map(|pci| format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device));
@@ -129,14 +157,14 @@ fn with_slices(handle: &Handle<'_>, blank: &Device) -> Result<Vec<Device>, NvmlE
         NvmlMode::Prohibited => ComputeMode::Prohibited,
     });
     let is_divided = handle.mig_mode().is_ok_and(|mode| mode.current == 1);
-    let mut devices = vec![Device { is_divided, ..describe(handle, &whole)? }];
+    let mut devices = vec![Device { is_divided, ..describe(handle, &whole, lists_processes)? }];
     // The count is the most there can be, and any slot may be empty.
     for slot in 0..handle.mig_device_count().ok().filter(|_| is_divided).unwrap_or(0) {
         let Ok(slice) = handle.mig_device_by_index(slot) else { continue };
         let lib = slice.nvml().lib();
         let gpu_instance = instance_id(&slice, lib.nvmlDeviceGetGpuInstanceId.as_ref().ok());
         let compute_instance = instance_id(&slice, lib.nvmlDeviceGetComputeInstanceId.as_ref().ok());
-        devices.extend(describe(&slice, &whole).map(|device| Device {
+        devices.extend(describe(&slice, &whole, lists_processes).map(|device| Device {
             partition: Some(Partition::Mig { slot, gpu_instance, compute_instance }),
             compute_units: slice.attributes().ok().map(|attributes| attributes.multiprocessor_count),
             ..device
@@ -145,7 +173,7 @@ fn with_slices(handle: &Handle<'_>, blank: &Device) -> Result<Vec<Device>, NvmlE
     Ok(devices)
 }
 
-fn describe(handle: &Handle<'_>, card: &Device) -> Result<Device, NvmlError> {
+fn describe(handle: &Handle<'_>, card: &Device, lists_processes: bool) -> Result<Device, NvmlError> {
     let name = handle.name()?;
     let (memory_total, usage) = measure(handle);
     let errors = |kind| handle.total_ecc_errors(kind, EccCounter::Volatile).ok();
@@ -157,7 +185,7 @@ fn describe(handle: &Handle<'_>, card: &Device) -> Result<Device, NvmlError> {
         temperature: handle.temperature(TemperatureSensor::Gpu).ok().map(f64::from),
         ecc_corrected: errors(MemoryError::Corrected),
         ecc_uncorrected: errors(MemoryError::Uncorrected),
-        processes: processes(handle),
+        processes: if lists_processes { processes(handle, card.driver_version.as_deref()) } else { None },
         ..card.clone()
     })
 }
@@ -175,31 +203,6 @@ fn measure(handle: &Handle<'_>) -> (Option<Memory>, Usage) {
         power: handle.power_usage().ok().map(|milliwatts| f64::from(milliwatts) / 1e3),
     };
     (total, usage)
-}
-
-fn processes(handle: &Handle<'_>) -> Option<Vec<Process>> {
-    let process = |info: ProcessInfo, is_mps| Process {
-        pid: info.pid,
-        memory: match info.used_gpu_memory {
-            UsedGpuMemory::Used(bytes) => Some(Memory::bytes(bytes)),
-            UsedGpuMemory::Unavailable => None,
-        },
-        is_mps,
-    };
-    let clients = handle
-        .mps_running_compute_processes()
-        .unwrap_or_default()
-        .into_iter()
-        .map(|info| process(info, true));
-    let others = handle
-        .running_compute_processes()
-        .ok()?
-        .into_iter()
-        .chain(handle.running_graphics_processes().unwrap_or_default());
-    let mut processes: Vec<_> = clients.chain(others.map(|info| process(info, false))).collect();
-    processes.sort_by_key(|process| process.pid);
-    processes.dedup_by_key(|process| process.pid);
-    Some(processes)
 }
 
 /// Drivers before 510, the last for a K80, have only the first form of the call.

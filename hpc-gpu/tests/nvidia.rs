@@ -14,7 +14,12 @@ fn host(scenario: &str) -> (Host, tempfile::TempDir) {
         .arg(&library)
         .env("SCENARIO", scenario);
     assert!(rustc.status().unwrap().success());
-    (Host::with(Nvidia::with_library(&library)).cuda_library(&library).variables::<String>([]), folder)
+    let card = folder.path().join("sys/bus/pci/devices/0000:3b:00.0");
+    std::fs::create_dir_all(&card).unwrap();
+    std::fs::write(card.join("vendor"), "0x10de\n").unwrap();
+    std::fs::write(card.join("class"), "0x030200\n").unwrap();
+    let driver = Nvidia::with_library(&library).with_root(folder.path()).with_processes();
+    (Host::with(driver).cuda_library(&library).variables::<String>([]), folder)
 }
 
 async fn seen(host: &Host, list: &str) -> Vec<String> {
@@ -142,4 +147,18 @@ async fn a_call_that_hangs_meets_the_deadline() {
     for _ in 0..2 {
         assert_eq!(host.devices().await.unwrap_err().kind(), ErrorKind::Timeout);
     }
+}
+
+#[tokio::test]
+async fn a_library_with_no_card_is_no_fault() {
+    let (host, folder) = host("unloaded");
+    std::fs::remove_dir_all(folder.path().join("sys")).unwrap();
+    assert_eq!(host.devices().await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn processes_are_listed_only_when_asked() {
+    let (_, folder) = host("healthy");
+    let devices = Host::with(Nvidia::with_library(folder.path().join("driver.so"))).devices().await.unwrap();
+    assert_eq!(devices[0].processes, None);
 }

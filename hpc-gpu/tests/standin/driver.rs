@@ -81,8 +81,8 @@ export! {
     nvmlDeviceGetTemperature(_gpu: usize, _sensor: u32, out: &mut u32) { give(out, 61) }
     nvmlDeviceGetPowerUsage(_gpu: usize, out: &mut u32) { give(out, 250_500) }
     nvmlDeviceGetTotalEccErrors(_gpu: usize, kind: u32, _counter: u32, out: &mut u64) { give(out, if kind == 0 { 4 } else { 0 }) }
-    nvmlDeviceGetComputeRunningProcesses_v3(_gpu: usize, count: &mut u32, out: *mut [u64; 3]) { give_processes(&[700], count, out) }
-    nvmlDeviceGetMPSComputeRunningProcesses_v3(_gpu: usize, count: &mut u32, out: *mut [u64; 3]) { give_processes(&[701], count, out) }
+    nvmlDeviceGetComputeRunningProcesses_v2(_gpu: usize, count: &mut u32, out: *mut [u64; 3]) { give_processes(&[700], count, out) }
+    nvmlDeviceGetMPSComputeRunningProcesses_v2(_gpu: usize, count: &mut u32, out: *mut [u64; 3]) { give_processes(&[701], count, out) }
     nvmlDeviceGetMigMode(gpu: usize, current: &mut u32, _pending: &mut u32) { give(current, u32::from(SCENARIO == "mig" && gpu == 1)) }
     nvmlDeviceGetMaxMigDeviceCount(_gpu: usize, out: &mut u32) { give(out, 7) }
     nvmlDeviceGetMigDeviceHandleByIndex(_gpu: usize, slot: u32, out: &mut usize) {
