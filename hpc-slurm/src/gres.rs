@@ -1,6 +1,6 @@
 //! GPUs in Slurm's lists of generic and trackable resources.
 
-use hpc_core::{AllocatedGpus, JobRecord, NodeGpus, Shares, hostlist::split_outside_brackets};
+use hpc_core::{AllocatedGpus, JobRecord, Memory, NodeGpus, Shares, hostlist::split_outside_brackets};
 
 /// An entry such as `gpu:a100:4(S:0-1)`.
 #[derive(Debug, PartialEq, Eq)]
@@ -46,9 +46,30 @@ fn entries(list: &str) -> Vec<Gres<'_>> {
     split_outside_brackets(list).filter_map(Gres::parse).collect()
 }
 
+/// The memory of each GPU, from a site's own resource such as `gpumem:no_consume:80G` or `min-vram:32G`.
+fn published_memory(configured: &str, devices: u64) -> Option<Memory> {
+    split_outside_brackets(configured).find_map(|entry| {
+        let entry = entry.split('(').next()?.trim().to_ascii_lowercase();
+        let (name, amount) = (entry.split(':').next()?, entry.rsplit(':').next()?);
+        if !["vram", "gpumem", "gmem"].iter().any(|word| name.replace(['_', '-'], "").contains(word)) {
+            return None;
+        }
+        let size = match amount.parse::<u64>() {
+            Ok(gib @ ..1024) => Memory::gib(gib),
+            Ok(mib @ ..1_048_576) => Memory::mib(mib),
+            Ok(bytes) => Memory::bytes(bytes),
+            Err(_) => amount.parse().ok()?,
+        };
+        // One that jobs use up is the sum over the node.
+        let is_for_each = entry.contains("no_consume") || name.starts_with("min");
+        Some(Memory::bytes(size.as_bytes() / if is_for_each { 1 } else { devices.max(1) }))
+            .filter(|size| *size >= Memory::gib(1))
+    })
+}
+
 /// A node's GPUs, from its Gres and GresUsed.
-pub(crate) fn node_gpus(configured: &str, used: &str) -> Vec<NodeGpus> {
-    let (configured, used) = (entries(configured), entries(used));
+pub(crate) fn node_gpus(listed: &str, used: &str) -> Vec<NodeGpus> {
+    let (configured, used) = (entries(listed), entries(used));
     let mut cards: Vec<NodeGpus> = Vec::new();
     for gres in configured.iter().filter(|gres| gres.name == "gpu" && gres.count > 0) {
         match cards.iter_mut().find(|card| card.card.as_deref() == gres.kind) {
@@ -57,6 +78,9 @@ pub(crate) fn node_gpus(configured: &str, used: &str) -> Vec<NodeGpus> {
         }
     }
     let devices: u64 = cards.iter().map(|card| u64::from(card.total)).sum();
+    if let [only] = &mut cards[..] {
+        only.memory = published_memory(listed, devices);
+    }
     for card in &mut cards {
         // An entry with no type is spread over all the node's GPUs.
         let sum = |list: &[Gres], name: &str, amount: fn(&Gres) -> u32| -> u32 {
@@ -67,12 +91,15 @@ pub(crate) fn node_gpus(configured: &str, used: &str) -> Vec<NodeGpus> {
             };
             list.iter().filter(|gres| gres.name == name).map(part).fold(0, u32::saturating_add)
         };
+        let held_whole = sum(&used, "gpu", |gres| gres.count);
         let shares = |name| {
-            Some(Shares::new(sum(&configured, name, |gres| gres.count), sum(&used, name, |gres| gres.count)))
-                .filter(|shares| shares.total > 0)
+            let total = sum(&configured, name, |gres| gres.count);
+            let out_of_reach = (total / card.total).saturating_mul(held_whole);
+            let taken = sum(&used, name, |gres| gres.count).saturating_add(out_of_reach);
+            (total > 0).then(|| Shares::new(total, taken.min(total)))
         };
         let touched = ["shard", "mps"].map(|name| sum(&used, name, |gres| gres.devices_touched()));
-        let in_use = touched.into_iter().fold(sum(&used, "gpu", |gres| gres.count), u32::saturating_add);
+        let in_use = touched.into_iter().fold(held_whole, u32::saturating_add);
         (card.shards, card.mps, card.used) = (shares("shard"), shares("mps"), in_use.min(card.total));
     }
     cards
