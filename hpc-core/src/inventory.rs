@@ -84,10 +84,16 @@ impl Node {
 
     /// How many of these GPUs a job could get now. A node that is drained, down or reserved has none free.
     pub fn free(&self, gpus: &NodeGpus) -> u32 {
-        match self.state {
-            NodeState::Up | NodeState::PoweredOff => gpus.total.saturating_sub(gpus.used),
-            NodeState::Drained | NodeState::Down | NodeState::Reserved => 0,
-        }
+        if self.takes_jobs() { gpus.total.saturating_sub(gpus.used) } else { 0 }
+    }
+
+    /// How many of these shards or MPS shares a job could get now.
+    pub fn free_shares(&self, shares: Shares) -> u32 {
+        if self.takes_jobs() { shares.total.saturating_sub(shares.used) } else { 0 }
+    }
+
+    fn takes_jobs(&self) -> bool {
+        matches!(self.state, NodeState::Up | NodeState::PoweredOff)
     }
 }
 
@@ -111,6 +117,9 @@ pub struct NodeGpus {
     pub shards: Option<Shares>,
     /// The MPS shares that these GPUs are divided into.
     pub mps: Option<Shares>,
+    /// What a job has found one of them to be, on this node or on one like it. The client fills this in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seen: Option<crate::SeenGpu>,
 }
 
 impl NodeGpus {
@@ -152,7 +161,7 @@ impl NodeGpus {
 pub struct Shares {
     /// How many there are, over all the GPUs.
     pub total: u32,
-    /// How many are in use.
+    /// How many are in use, or on a GPU that a job holds whole.
     pub used: u32,
 }
 

@@ -54,7 +54,9 @@ pub use backend::{
 pub use client::{Client, Event, Events, Job, JobRef, Log, LogFollower, Submissions};
 pub use error::{Error, ErrorKind, Result};
 pub use family::Family;
-pub use gpu::{Card, ComputeCapability, GpuFacts, GpuMode, GpuRequest, GpuScope, GpuVendor};
+pub use gpu::{
+    Card, ComputeCapability, GpuFacts, GpuMode, GpuRequest, GpuScope, GpuVendor, MemorySource, SeenGpu,
+};
 pub use id::JobId;
 pub use inventory::{Node, NodeGpus, NodeState, Shares};
 pub use local::{Local, LocalGpu};

@@ -18,6 +18,9 @@ pub struct Queue {
     pub is_open: bool,
     /// The longest time limit it allows.
     pub max_time: Option<Duration>,
+    /// How many nodes it has, where the scheduler says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<u32>,
     /// Whether the caller may use it.
     #[serde(default)]
     pub access: QueueAccess,
@@ -37,6 +40,7 @@ impl Queue {
             is_default: false,
             is_open: true,
             max_time: None,
+            nodes: None,
             access: QueueAccess::Allowed,
             accounts: None,
             qos: None,

@@ -104,6 +104,8 @@ pub enum StartFailure {
     Module,
     /// A set-up line failed.
     Setup,
+    /// The node's GPUs are less than was asked for. Later submissions go by what was found.
+    Gpu,
 }
 
 impl StartFailure {
@@ -121,6 +123,7 @@ impl fmt::Display for StartFailure {
             Self::Environment => "its environment could not be set up",
             Self::Module => "a module could not be loaded",
             Self::Setup => "a set-up line failed",
+            Self::Gpu => "its GPUs were less than it asked for",
         })
     }
 }
@@ -200,6 +203,9 @@ pub struct JobRecord {
     pub nodes: Vec<String>,
     /// The GPUs it was given.
     pub gpus: Vec<AllocatedGpus>,
+    /// What those on its first node turned out to be, once it has ended. Empty where they could not be read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub seen_gpus: Vec<crate::SeenGpu>,
     /// User and system time over all its processes.
     pub cpu_time: Option<Duration>,
     /// The most host memory that one of its tasks used.
@@ -230,6 +236,7 @@ impl JobRecord {
             time_limit: None,
             cpus: None,
             requested_gpus: Vec::new(),
+            seen_gpus: Vec::new(),
             comment: None,
             tag: None,
             submitted: None,

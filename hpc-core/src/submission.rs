@@ -6,7 +6,10 @@ use std::{
 
 use crate::{
     GpuPlan, JobSpec, Native, OptionRole, Program, Result, Rules, ScriptFile, Streams, Tag,
-    gpu::route::OtherQueues, log_path::LogPath, profile::TagPlace, spec::validate::path_text,
+    gpu::{check::GpuCheck, route::OtherQueues},
+    log_path::LogPath,
+    profile::TagPlace,
+    spec::validate::path_text,
     state::receipt::JobPaths,
 };
 
@@ -38,6 +41,11 @@ pub struct Submission {
     pub(crate) gpus: Option<GpuPlan>,
     pub(crate) notes: Vec<String>,
     pub(crate) other_queues: OtherQueues,
+    /// The type to name if the site demands one.
+    pub(crate) fallback_card: Option<String>,
+    pub(crate) gpu_check: Option<GpuCheck>,
+    /// The file in which the job says what its node has.
+    pub(crate) gpu_reports: Option<String>,
     pub(crate) selects_by_memory: bool,
     pub(crate) comment: Option<String>,
     pub(crate) tag: Option<Tag>,
@@ -82,6 +90,9 @@ impl Submission {
             gpus: None,
             notes,
             other_queues,
+            fallback_card: None,
+            gpu_check: None,
+            gpu_reports: None,
             selects_by_memory: false,
             comment: None,
             tag: None,

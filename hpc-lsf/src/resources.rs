@@ -87,6 +87,10 @@ impl Resources {
     }
 
     fn add_gpus(&mut self, plan: &GpuPlan, shape: &Shape<'_>) -> Result<()> {
+        if plan.vendor == Some(GpuVendor::Intel) {
+            return Err(Error::unsupported("gpus.vendor", "LSF selects only NVIDIA's and AMD's cards")
+                .with_hint("name the queue or a feature of the hosts that have them"));
+        }
         let (count, is_per_task) = match plan.scope {
             GpuScope::Node => (plan.count, false),
             GpuScope::Task => (plan.count, shape.layout.tasks > 1),

@@ -78,6 +78,8 @@ impl Lsf {
         gpus.max_excluded_nodes = 50;
         gpus.card_aliases = Some(CARD_ALIASES);
         gpus.accepts_unknown_cards = true;
+        gpus.is_checked_on_node = true;
+        gpus.read_option = Some(|option| Some(crate::gpu::parse(option.value.as_deref()?).ok()?.0));
         gpus.set_up_hint =
             "an administrator must turn on LSF_GPU_AUTOCONFIG, and have the vendor's library on each host";
         rules

@@ -80,6 +80,11 @@ impl Slurm {
         gpus.counts_shares = true;
         gpus.selects_card = true;
         gpus.guards_by_features = true;
+        gpus.is_checked_on_node = true;
+        gpus.read_option = Some(|option| {
+            let script = format!("#!/bin/sh\n#SBATCH {}={}\n", option.name, option.value.as_deref()?);
+            batch::read(&batch::Source::new(&script)).ok()?.spec.gpus
+        });
         gpus.resource_option = Some("--gres");
         gpus.set_up_hint = "an administrator must set GresTypes=gpu and each node's Gres in slurm.conf, and list the devices in gres.conf";
         rules

@@ -169,6 +169,10 @@ pub struct GpuRules {
     pub accepts_unknown_cards: bool,
     /// The native option for a generic resource, by which a profile can ask for GPU memory.
     pub resource_option: Option<&'static str>,
+    /// Whether the job script checks its GPUs before the program starts, since the listing may be wrong.
+    pub is_checked_on_node: bool,
+    /// What a script's own option asks for, by which a request that has since been edited is told.
+    pub read_option: Option<fn(&Native) -> Option<crate::GpuRequest>>,
     /// What to do where no node lists a GPU.
     pub set_up_hint: &'static str,
 }
@@ -187,6 +191,8 @@ impl Default for GpuRules {
             card_aliases: None,
             accepts_unknown_cards: false,
             resource_option: None,
+            is_checked_on_node: false,
+            read_option: None,
             set_up_hint: "an administrator must tell the scheduler of each node's GPUs",
         }
     }

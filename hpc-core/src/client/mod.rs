@@ -528,6 +528,24 @@ impl Client {
         diagnosis::probe(self, spec, wait).await
     }
 
+    /// Runs a short job on each kind of node whose GPUs are not fully known, and remembers what they are.
+    ///
+    /// Once `stop` is ready, the jobs that are left are cancelled. If this future is dropped instead, they stay queued.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use hpc_core::{prelude::*, testing::FakeCluster};
+    ///
+    /// # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+    /// let client = Client::new(FakeCluster::new());
+    /// client.probe_gpus(tokio::time::sleep(Duration::from_secs(300))).await?;
+    /// assert!(client.list().await?.iter().all(|job| job.state.is_final()));
+    /// # Ok(()) }
+    /// ```
+    pub async fn probe_gpus(&self, stop: impl Future<Output = ()>) -> Result<Vec<Finding>> {
+        diagnosis::measure_gpus(self, stop).await
+    }
+
     /// Drafts a site profile from the live cluster, as TOML. What could not be told is left as a comment to fill in.
     pub async fn draft_profile(&self) -> Result<String> {
         crate::profile::draft(self).await

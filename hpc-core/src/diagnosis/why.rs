@@ -39,6 +39,8 @@ pub enum Cause {
     ModuleFailed,
     /// A set-up line or a login file failed.
     SetupFailed,
+    /// The node's GPUs were less than it asked for.
+    WrongGpu,
     /// The program exited with a code other than 0, or was killed.
     ProgramFailed,
     /// It reached its time limit.
@@ -144,6 +146,10 @@ fn explain_start_failure(failure: StartFailure) -> (Cause, &'static str) {
         ),
         StartFailure::Environment => (Cause::SetupFailed, "check the login files, and the node's TMPDIR"),
         StartFailure::Module => (Cause::ModuleFailed, "`module avail` on the cluster lists the modules"),
+        StartFailure::Gpu => (
+            Cause::WrongGpu,
+            "submit it again, and it goes by what was found; tell the site if its listing is wrong",
+        ),
         StartFailure::Setup => (Cause::SetupFailed, "try the line in bash on the cluster"),
     }
 }

@@ -38,14 +38,19 @@ static CARDS: LazyLock<Vec<Card>> = LazyLock::new(|| {
 });
 
 impl Card {
-    /// The card in a name, such as `Tesla V100-SXM2-32GB`. Only whole words match, in any letter case.
+    /// The card in a name, such as `Tesla V100-SXM2-32GB`. Whole words match, in any letter case, and a site's own
+    /// letters may follow a model's number, as in `a100fat`.
     pub fn named(name: &str) -> Option<&'static Self> {
         Name::read(name).card
     }
 
     /// The AMD card with this PCI device id.
     pub fn with_pci_id(id: u16) -> Option<&'static Self> {
-        CARDS.iter().find(|card| card.extras.contains(&&*format!("pci:{id:04x}")))
+        CARDS.iter().find(|card| card.pci_ids().any(|own| own == id))
+    }
+
+    pub(super) fn pci_ids(&self) -> impl Iterator<Item = u16> {
+        self.extras.iter().filter_map(|extra| u16::from_str_radix(extra.strip_prefix("pci:")?, 16).ok())
     }
 
     /// A scheduler's own name for it, where the catalogue has one.
@@ -61,7 +66,46 @@ impl Card {
         self.extras.contains(&"mig")
     }
 
-    fn spellings(&self) -> impl Iterator<Item = &'static str> {
+    pub(super) fn all() -> &'static [Self] {
+        &CARDS
+    }
+
+    /// Whether it is that card, or a better variant that sites list under that card's name, as V100S under `v100`.
+    pub(super) fn stands_in_for(&self, other: &Self) -> bool {
+        let is_variant = |name: &str| {
+            name.strip_prefix(other.name).is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))
+        };
+        is_variant(self.name)
+            || is_variant(&self.name.replace("pro", ""))
+            || (self.name, other.name) == ("gh200", "h100")
+    }
+
+    /// What a number in its name says of its memory, in GiB. A name may round up, as `h100-96` does.
+    fn size_named(&self, gib: u64) -> Option<Memory> {
+        let own = self
+            .sizes
+            .iter()
+            .copied()
+            .rfind(|size| (gib.saturating_sub(2)..=gib).contains(&(size.as_mib() / 1024)));
+        // Small numbers count GPUs or generations.
+        let is_less = self.sizes.first().is_some_and(|least| gib >= 10 && gib < least.as_mib() / 1024);
+        own.or((is_less || self.has_slice_of(Memory::gib(gib.min(1 << 20)))).then(|| Memory::gib(gib)))
+    }
+
+    /// Whether MIG gives a half, a quarter or an eighth of about this size, and no whole card has it.
+    fn has_slice_of(&self, size: Memory) -> bool {
+        let is_part = |whole: &Memory| {
+            [2, 4, 8].iter().any(|parts| (whole.as_mib() / parts).abs_diff(size.as_mib()) <= 600)
+        };
+        // An 8 is more often the number of GPUs.
+        self.has_mig()
+            && size >= Memory::gib(5)
+            && size != Memory::gib(8)
+            && !self.sizes.contains(&size)
+            && self.sizes.iter().any(is_part)
+    }
+
+    pub(super) fn spellings(&self) -> impl Iterator<Item = &'static str> {
         self.extras.iter().filter_map(|extra| extra.strip_prefix('=')).chain([self.name])
     }
 
@@ -81,13 +125,20 @@ pub(crate) fn least_usable(nominal: Memory) -> Memory {
     Memory::mib((smallest_enough.as_mib() * 92 / 100).max(just_too_small.as_mib() + 1))
 }
 
+/// The reported memory below which a device is sure to be smaller than this nominal size.
+pub(super) fn least_reported(nominal: Memory) -> Memory {
+    let smaller = CARDS.iter().flat_map(|card| &card.sizes).filter(|size| **size < nominal).max();
+    let percent = |share: u64| nominal.as_mib() / 100 * share;
+    Memory::mib(smaller.map_or(0, |size| size.as_mib() + 1).clamp(percent(85), percent(93)))
+}
+
 /// What a card's name says.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Name {
     pub(crate) card: Option<&'static Card>,
     pub(crate) vendor: Option<GpuVendor>,
     pub(crate) size: Option<Memory>,
-    /// The MIG slice, such as `1g.10gb`.
+    /// The MIG slice, such as `1g.10gb`. Where the name only hints at one, its size, such as `47gb`, or else `mig`.
     pub(crate) slice: Option<String>,
     /// The other words, such as `sxm4`.
     pub(crate) rest: Vec<String>,
@@ -117,16 +168,25 @@ pub(crate) fn leading_size(word: &str) -> Option<(Memory, &str)> {
     in_gib.or_else(|| Some((Memory::mib(number), rest.strip_prefix("mib")?)))
 }
 
-/// A slice such as `3g.40gb` or `1c.3g.40gb`, and where it is in the text.
-fn find_slice(text: &str) -> Option<std::ops::Range<usize>> {
-    text.match_indices("g.").find_map(|(at, _)| {
-        let start = at.checked_sub(1).filter(|start| text.as_bytes()[*start].is_ascii_digit())?;
-        let (_, rest) = leading_size(&text[at + 2..])?;
-        let has_compute_part = text[..start]
-            .strip_suffix("c.")
-            .is_some_and(|before| before.ends_with(|c: char| c.is_ascii_digit()));
-        Some(if has_compute_part { start - 3 } else { start }..text.len() - rest.len())
-    })
+/// Takes a slice such as `3g.40gb`, `1c.3g.40gb` or `3g_40gb` out of a text, and gives it as NVIDIA spells it.
+fn take_slice(text: &mut String) -> Option<String> {
+    let ends_in_digit = |text: &str| text.ends_with(|c: char| c.is_ascii_digit());
+    let (range, slice) = text.match_indices('g').find_map(|(at, _)| {
+        let start = at.checked_sub(1).filter(|_| ends_in_digit(&text[..at]))?;
+        let (before, after) = (&text[..start], &text[at + 1..]);
+        // Without the dot, `a100_80g_80gb` would have one.
+        let size = after
+            .strip_prefix('.')
+            .or((!ends_in_digit(before)).then(|| after.trim_start_matches(['_', '-'])))?;
+        let (_, rest) = leading_size(size)?;
+        let start = if before.strip_suffix("c.").is_some_and(ends_in_digit) { start - 3 } else { start };
+        Some((
+            start..text.len() - rest.len(),
+            format!("{}.{}", &text[start..=at], &size[..size.len() - rest.len()]),
+        ))
+    })?;
+    text.drain(range);
+    Some(slice)
 }
 
 pub(crate) fn slice_memory(slice: &str) -> Option<Memory> {
@@ -136,8 +196,7 @@ pub(crate) fn slice_memory(slice: &str) -> Option<Memory> {
 impl Name {
     pub(crate) fn read(text: &str) -> Self {
         let mut text = text.to_ascii_lowercase();
-        let mut name =
-            Self { slice: find_slice(&text).map(|range| text.drain(range).collect()), ..Self::default() };
+        let mut name = Self { slice: take_slice(&mut text), ..Self::default() };
         for mut word in text.split(|c: char| !c.is_ascii_alphanumeric()) {
             // LSF puts the brand first, and has this for one that it does not know.
             word = word.strip_prefix("unknown").unwrap_or(word);
@@ -151,11 +210,7 @@ impl Name {
         name.take_card();
         let mut rest = Vec::new();
         for word in std::mem::take(&mut name.rest) {
-            let bare = word
-                .parse()
-                .ok()
-                .map(Memory::gib)
-                .filter(|size| name.card.is_some_and(|card| card.sizes.contains(size)));
+            let bare = word.parse().ok().and_then(|gib| name.card?.size_named(gib));
             match leading_size(&word).or(bare.map(|size| (size, ""))) {
                 Some((size, after)) => {
                     name.size = Some(size);
@@ -165,12 +220,24 @@ impl Name {
             }
         }
         name.size = name.size.or(name.card.and_then(|card| card.size_implied_by(&rest)));
+        name.slice = name.slice.take().or_else(|| name.hinted_slice(&rest));
         name.vendor = name
             .card
             .map(|card| card.vendor)
             .or(name.vendor)
             .or(name.slice.as_ref().map(|_| GpuVendor::Nvidia));
         Self { rest, ..name }
+    }
+
+    fn hinted_slice(&self, words: &[String]) -> Option<String> {
+        let has = |wanted: &[&str]| words.iter().any(|word| wanted.contains(&word.as_str()));
+        let is_said = has(&["mig", "slice"]) && !has(&["no", "non"]);
+        match self.size {
+            Some(size) if self.card.is_some_and(|card| card.has_slice_of(size)) => {
+                Some(format!("{}gb", size.as_mib() / 1024))
+            }
+            _ => is_said.then(|| "mig".to_owned()),
+        }
     }
 
     /// Finds the longest spelling that runs of whole words make up, and takes those words out.
@@ -188,7 +255,13 @@ impl Name {
                         continue;
                     };
                     let is_its_size = leading_size(after).is_some_and(|(size, _)| card.sizes.contains(&size));
+                    // As in `a100fat`. Short names are too easily the start of other words.
+                    let is_site_suffix = spelling.len() > 3
+                        && spelling.starts_with(char::is_alphabetic)
+                        && spelling.ends_with(|c: char| c.is_ascii_digit())
+                        && after.bytes().all(|b| b.is_ascii_lowercase());
                     let ends_here = after.is_empty()
+                        || is_site_suffix
                         || is_its_size
                         || ENDINGS.iter().any(|ending| after.starts_with(ending));
                     if ends_here && best.as_ref().is_none_or(|best| spelling.len() > best.0) {
@@ -209,6 +282,22 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn any_sign_of_a_slice_is_read() {
+        for (text, slice) in [
+            ("h100-47", Some("47gb")),
+            ("a100_20gb", Some("20gb")),
+            ("a100-mig", Some("mig")),
+            ("a100_3g_40gb", Some("3g.40gb")),
+            ("GPU_SKU:A30_MIG-1g.6gb", Some("1g.6gb")),
+            ("a100_no_mig", None),
+            ("a100-8", None),
+            ("a100_80g_80gb", None),
+        ] {
+            assert_eq!(Name::read(text).slice.as_deref(), slice, "{text}");
+        }
+    }
 
     #[test]
     fn every_line_is_a_card_that_its_own_name_finds() {
@@ -240,7 +329,12 @@ mod tests {
             ("AMD Instinct MI250X", "mi250x", 0),
             ("A10", "a10", 0),
             ("GeForce RTX 2080 Ti", "rtx2080ti", 0),
-            ("a100l", "", 0),
+            ("a100l", "a100", 0),
+            ("A100fat", "a100", 0),
+            ("h100-96", "h100", 94),
+            ("a40-12", "a40", 12),
+            ("v100_4", "v100", 0),
+            ("Intel Max 1550", "max1550", 0),
             ("a1000", "", 0),
             ("NVIDIAH10080GBH", "h100", 80),
         ];

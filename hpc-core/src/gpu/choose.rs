@@ -20,7 +20,9 @@ pub(super) struct Choice {
     pub(super) plan: GpuPlan,
     pub(super) any_feature: Vec<String>,
     pub(super) excluded: Vec<String>,
-    pub(super) note: Option<String>,
+    pub(super) notes: Vec<String>,
+    /// The type to name, where none is named and the site turns out to demand one.
+    pub(super) fallback_card: Option<String>,
     /// The queues in which it is most likely to run.
     pub(super) queues: Vec<String>,
     pub(super) availability: Availability,
@@ -42,6 +44,10 @@ struct Ask<'a> {
     shares: u32,
     /// A scheduler that selects by vendor gives AMD cards only when they are asked for, and then no others.
     is_amd: bool,
+    /// A job gets one maker's cards: this one's, or else NVIDIA's.
+    other_vendor: Option<GpuVendor>,
+    /// The one card that all the job's nodes must have.
+    model: Option<(Option<&'a str>, Option<Memory>)>,
 }
 
 struct Outcome<'a> {
@@ -87,6 +93,8 @@ impl<'a> Chooser<'a> {
 
     fn is_right(&self, kind: &Kind, ask: Ask<'_>) -> bool {
         self.shortfall(kind).is_none()
+            && kind.other_vendor() == ask.other_vendor
+            && ask.model.is_none_or(|model| model == kind.model())
             && (ask.shares == 0
                 || self
                     .shares_needed(kind)
@@ -115,6 +123,32 @@ impl<'a> Chooser<'a> {
             }
         }
         outcome
+    }
+
+    /// The kinds of GPU that the job could be given.
+    fn picked(&self, outcome: &Outcome<'a>) -> impl Iterator<Item = &'a Kind> {
+        outcome
+            .right
+            .iter()
+            .flat_map(|(class, _)| &class.kinds)
+            .filter(|kind| self.can_be_picked(kind, outcome.ask))
+    }
+
+    fn may_span_nodes(&self) -> bool {
+        self.spec.layout().nodes != Some(1)
+    }
+
+    fn is_one_model(&self, outcome: &Outcome<'a>) -> bool {
+        BTreeSet::from_iter(self.picked(outcome).map(Kind::model)).len() == 1
+    }
+
+    /// Whether the job could have started as the cluster was surveyed.
+    fn is_free(&self, outcome: &Outcome<'a>) -> bool {
+        let free = self
+            .picked(outcome)
+            .flat_map(|kind| &kind.free)
+            .filter(|free| **free >= self.plan.least_per_node());
+        free.map(|free| u64::from(*free)).sum::<u64>() >= self.plan.in_all(self.spec.layout())
     }
 
     /// How many GPUs the job could be given on the classes that pass a test, or 0 if it does not fit there.
@@ -177,10 +211,13 @@ impl<'a> Chooser<'a> {
                 .filter(|_| self.plan.unit != GpuUnit::Device)
                 .map_or(0, |(needed, _)| needed);
             let name = if self.rules.gpus.selects_card { kind.gpus.card.as_deref() } else { None };
-            [None, name].map(|card| Ask {
+            let model = self.may_span_nodes().then(|| kind.model());
+            [(None, None), (name, None), (None, model), (name, model)].map(|(card, model)| Ask {
                 card,
                 shares,
                 is_amd: self.rules.gpus.selects_vendor && kind.is_amd(),
+                other_vendor: kind.other_vendor(),
+                model,
             })
         });
         let mut outcomes: Vec<_> =
@@ -202,7 +239,7 @@ impl<'a> Chooser<'a> {
 
         let default = self.inventory.default_queue().filter(|_| self.spec.queue.is_none());
         let prefers_a_type = self.plan.unit == GpuUnit::Device && !self.wish.request.is_for_any_gpu();
-        let merit = |outcome: &Outcome<'_>| {
+        let merit = |outcome: &Outcome<'a>| {
             let (availability, likely) = self.best_capacity(outcome, None);
             let by_default = default.is_some_and(|queue| self.fits_in(outcome, queue, availability));
             let possible = self.capacity(outcome, |_| true);
@@ -214,7 +251,12 @@ impl<'a> Chooser<'a> {
                 (availability, by_default),
                 likely > 0,
                 possible > 0,
-                !outcome.ask.is_amd,
+                outcome.ask.other_vendor.is_none() || !self.wish.request.cards.is_empty(),
+                !self.may_span_nodes() || self.is_one_model(outcome),
+                self.is_free(outcome) && !self.wish.request.is_for_any_gpu(),
+                std::cmp::Reverse(
+                    self.picked(outcome).filter_map(|kind| self.wish.place_of(&kind.facts)).min(),
+                ),
                 likely,
                 possible,
                 simplest,
@@ -233,7 +275,7 @@ impl<'a> Chooser<'a> {
         if can_have_features && !self.wish.request.is_for_any_gpu() { cover(outcome) } else { None }
     }
 
-    fn choice(&self, outcome: &Outcome<'_>, right: &[&Kind]) -> Choice {
+    fn choice(&self, outcome: &Outcome<'a>, right: &[&Kind]) -> Choice {
         let (ask, mut plan) = (outcome.ask, self.plan.clone());
         plan.card = ask.card.map(Into::into);
         plan.count = if ask.shares > 0 { ask.shares } else { plan.count };
@@ -245,12 +287,7 @@ impl<'a> Chooser<'a> {
         let excluded =
             outcome.wrong.iter().filter(|_| any_feature.is_none()).map(|class| class.hosts.clone()).collect();
 
-        let kinds = outcome
-            .right
-            .iter()
-            .flat_map(|(class, _)| &class.kinds)
-            .filter(|kind| self.can_be_picked(kind, ask));
-        let chosen: BTreeSet<String> = kinds.map(Kind::title).collect();
+        let chosen: BTreeSet<String> = self.picked(outcome).map(Kind::title).collect();
         let others: BTreeSet<String> =
             right.iter().map(|kind| kind.title()).filter(|title| !chosen.contains(title)).collect();
         let list = |titles: &BTreeSet<String>, word| titles.iter().cloned().collect::<Vec<_>>().join(word);
@@ -271,6 +308,26 @@ impl<'a> Chooser<'a> {
                 Some(format!("the job gets {shares} of the shares of one {}", list(&chosen, " or ")))
             }
         };
+        let mut notes = Vec::from_iter(note);
+        let passes_over_a_vendor = right.iter().any(|kind| kind.other_vendor() != ask.other_vendor);
+        if passes_over_a_vendor && ask.other_vendor.is_none() && self.wish.request.cards.is_empty() {
+            notes = vec!["it gets NVIDIA cards, since a program is built for one maker's; name a vendor to change that".into()];
+        }
+        if self.may_span_nodes() && !self.is_one_model(outcome) {
+            notes.push(
+                "its nodes may have different cards, since no one card can be had on enough of them".into(),
+            );
+        }
+        if self.wish.slice().is_some() && self.plan.least_per_node() > 1 {
+            notes.push("MIG slices cannot work together as whole GPUs do, and before driver 570 a process sees only one".into());
+        }
+        let is_enough =
+            |kind: &&Kind| kind.gpus.card.is_some() && kind.gpus.total >= self.plan.least_per_node();
+        let fallback = self
+            .picked(outcome)
+            .filter(is_enough)
+            .max_by_key(|kind| (kind.free.iter().sum::<u32>(), kind.free.len()));
+
         let names: BTreeSet<&String> = outcome.right.iter().flat_map(|(class, _)| &class.queues).collect();
         let best_in = |queue: &&String| self.best_capacity(outcome, Some(queue)).0;
         let availability = names.iter().map(best_in).max().unwrap_or(Availability::Open);
@@ -279,7 +336,8 @@ impl<'a> Chooser<'a> {
             plan,
             any_feature: any_feature.unwrap_or_default(),
             excluded,
-            note,
+            notes,
+            fallback_card: fallback.and_then(|kind| kind.gpus.card.clone()).filter(|_| ask.card.is_none()),
             queues: queues.cloned().collect(),
             availability,
         }
@@ -296,7 +354,8 @@ impl<'a> Chooser<'a> {
         // The kind that got furthest says most about what is lacking.
         let near = kinds()
             .filter_map(|kind| Some((kind, self.shortfall(kind)?)))
-            .find(|(_, why)| why.is_near_miss());
+            .filter(|(_, why)| why.is_near_miss())
+            .max_by_key(|(kind, why)| (*why == Shortfall::UnknownMemory, kind.facts.memory));
         let (field, cause) = match (right.first(), near) {
             _ if kinds().next().is_none() => ("gpus", format!("{place} has no GPUs")),
             (Some(_), _) if self.spec.layout().nodes == Some(1) => {
@@ -330,13 +389,8 @@ impl<'a> Chooser<'a> {
             .collect();
         if right.is_empty() && !elsewhere.is_empty() {
             hints.push(format!("such GPUs are in queue {}", Vec::from_iter(elsewhere).join(", ")));
-        } else if right.is_empty()
-            && kinds().any(|kind| {
-                (kind.facts.card.is_none() && kind.facts.slice.is_none())
-                    || (kind.facts.may_have_more && request.memory.is_some())
-            })
-        {
-            hints.push("a site profile can say what a card is (`hpc profile` drafts one)".into());
+        } else if right.is_empty() && kinds().any(|kind| kind.facts.has_gaps()) {
+            hints.push("`hpc gpus --probe` finds out what the cards are, or a site profile can say".into());
         }
         let hint = if hints.is_empty() {
             "`hpc doctor` checks the GPU configuration".into()

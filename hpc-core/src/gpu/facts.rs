@@ -2,7 +2,22 @@
 
 use super::catalogue::{Card, Name, leading_size, slice_memory};
 use super::shortfall::Shortfall;
-use crate::{ComputeCapability, GpuMode, GpuRequest, GpuVendor, Memory, Node, NodeGpus};
+use crate::{ComputeCapability, GpuMode, GpuRequest, GpuVendor, Memory, Node, NodeGpus, SeenGpu};
+
+/// How a GPU's memory is known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[non_exhaustive]
+pub enum MemorySource {
+    /// It is that of the card's smallest variant.
+    #[default]
+    Guessed,
+    /// The site says so, in the scheduler's listing or a profile.
+    Published,
+    /// A job has seen it, on this node or on one like it.
+    Measured,
+}
 
 /// What can be told about a kind of GPU from its name, its node's features and the catalogue.
 ///
@@ -28,6 +43,8 @@ pub struct GpuFacts {
     pub slice: Option<String>,
     /// Whether it may have more memory than that, because nothing says which variant it is.
     pub may_have_more: bool,
+    /// How its memory is known.
+    pub memory_source: MemorySource,
     label: String,
     words: Vec<String>,
 }
@@ -36,7 +53,7 @@ pub struct GpuFacts {
 fn size_in(feature: &str, name: &Name) -> Option<Memory> {
     let lower = feature.to_ascii_lowercase();
     let is_of_gpus =
-        name.card.is_some() || ["gpu", "vram", "hbm", "gmem"].iter().any(|word| lower.contains(word));
+        name.card.is_some() || ["gpu", "vram", "hbm", "gmem", "cuda"].iter().any(|word| lower.contains(word));
     let glued = || {
         leading_size(
             &lower[lower
@@ -49,23 +66,36 @@ fn size_in(feature: &str, name: &Name) -> Option<Memory> {
         .filter(|_| is_of_gpus && name.slice.is_none() && !lower.contains("min"))
 }
 
+/// The size in a feature such as `80gb` or `gpu80`, which may as well be the host's memory or a rack's number.
+fn possible_size_in(feature: &str) -> Option<Memory> {
+    let lower = feature.to_ascii_lowercase();
+    match ["gpumem", "gpu", "vram"].iter().find_map(|word| lower.strip_prefix(word)) {
+        Some(rest) => Some(Memory::gib(rest.trim_start_matches(['_', '-', ':']).parse::<u16>().ok()?.into())),
+        None => leading_size(&lower).filter(|(_, rest)| rest.is_empty()).map(|(size, _)| size),
+    }
+}
+
 /// A node feature that says something about GPUs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Feature {
     pub(crate) text: String,
     name: Name,
     size: Option<Memory>,
+    /// Whether the size counts only for a known card that comes in it.
+    is_size_doubtful: bool,
 }
 
 impl Feature {
     pub(crate) fn read(text: &str) -> Option<Self> {
         let name = Name::read(text);
-        let size = size_in(text, &name);
+        let sure_size = size_in(text, &name);
+        let size = sure_size.or_else(|| possible_size_in(text));
         // A feature `amd` is more often about the processor.
         (name.card.is_some() || size.is_some() || name.vendor == Some(GpuVendor::Nvidia)).then(|| Self {
             text: text.to_owned(),
             name,
             size,
+            is_size_doubtful: sure_size.is_none(),
         })
     }
 
@@ -111,6 +141,9 @@ impl GpuFacts {
     /// Features belong to nodes, so one counts for these GPUs only where it cannot be meant for the `others`.
     fn among(gpus: &NodeGpus, features: &[Feature], others: &[&Self]) -> Self {
         let label = gpus.card.clone().unwrap_or_default();
+        if let Some(seen) = &gpus.seen {
+            return Self::of_seen(seen).also_listed_as(label);
+        }
         let mut name = Name::read(&label);
         let is_alone = others.iter().all(|other| other.slice.is_some() && name.slice.is_some());
         let mut named = features.iter().filter_map(|feature| feature.name.card);
@@ -125,20 +158,27 @@ impl GpuFacts {
                 .flat_map(|feature| feature.name.rest.clone()),
         );
 
+        if others.is_empty() && name.slice.is_none() {
+            name.slice = about_it().find_map(|feature| feature.name.slice.clone());
+        }
+        let smallest = card.and_then(|card| card.sizes.first()).copied();
         let comes_in = |card: Option<&Card>, size: &Memory| card.is_none_or(|card| card.sizes.contains(size));
         let is_its_own = |feature: &&Feature| {
             feature.size.is_some_and(|size| {
                 let rivals = others.iter().filter(|other| {
                     feature.name.card.is_none() || other.card.is_none() || other.card == card
                 });
-                comes_in(card, &size)
+                let is_plausible = match feature.is_size_doubtful {
+                    true => card.is_some() && comes_in(card, &size),
+                    false => comes_in(card, &size) || (others.is_empty() && Some(size) < smallest),
+                };
+                is_plausible
                     && rivals
                         .into_iter()
                         .all(|other| card.is_some() && other.slice.is_none() && !comes_in(other.card, &size))
             })
         };
         let by_feature = about_it().filter(is_its_own).filter_map(|feature| feature.size).min();
-        let smallest = card.and_then(|card| card.sizes.first()).copied();
         // A GH200's name gives the memory of its host.
         let by_name = name.size.filter(|size| comes_in(card, size) || Some(*size) < smallest);
         let stated = name
@@ -157,13 +197,49 @@ impl GpuFacts {
                 .or(card.map(|card| card.vendor))
                 .or(name.vendor)
                 .or(by_feature_alone.then_some(GpuVendor::Nvidia)),
-            memory: stated.or(smallest),
+            memory: stated.or(smallest.filter(|_| name.slice.is_none())),
+            memory_source: if stated.is_some() { MemorySource::Published } else { MemorySource::Guessed },
             capability: card.and_then(|card| card.capability).or(gpus.capability),
+            may_have_more: stated.is_none()
+                && (name.slice.is_some() || card.is_none_or(|card| card.sizes.len() > 1)),
             slice: name.slice,
-            may_have_more: stated.is_none() && card.is_none_or(|card| card.sizes.len() > 1),
             label,
             words: name.rest,
         }
+    }
+
+    /// The facts of a GPU that a job has seen.
+    pub(crate) fn of_seen(seen: &SeenGpu) -> Self {
+        let name = format!("{} {}", seen.name, seen.slice.as_deref().unwrap_or_default());
+        let facts = Self::of(&NodeGpus {
+            memory: seen.memory,
+            capability: seen.capability,
+            ..NodeGpus::new(name, 1)
+        });
+        let is_measured = seen.memory.is_some() || seen.slice.is_some();
+        Self {
+            memory_source: if is_measured { MemorySource::Measured } else { facts.memory_source },
+            ..facts
+        }
+    }
+
+    /// Keeps the site's name as a way to ask for these GPUs, unless it names another card.
+    fn also_listed_as(mut self, label: String) -> Self {
+        let name = Name::read(&label);
+        if name.card.zip(self.card).is_none_or(|(listed, real)| real.stands_in_for(listed)) {
+            self.card = self.card.or(name.card);
+            self.capability = self.capability.or(name.card.and_then(|card| card.capability));
+            self.words.extend(name.rest);
+            self.label = label;
+        }
+        self
+    }
+
+    /// Whether a job on such a GPU could tell more of it.
+    pub(crate) fn has_gaps(&self) -> bool {
+        let is_vague_slice = self.slice.as_ref().is_some_and(|slice| !slice.contains('.'));
+        self.memory_source != MemorySource::Measured
+            && (self.may_have_more || is_vague_slice || (self.card.is_none() && self.slice.is_none()))
     }
 
     pub(crate) fn sliced(self, slice: &str) -> Self {
@@ -176,12 +252,16 @@ impl GpuFacts {
 
     /// The same GPUs, known to be this card too.
     pub(crate) fn corrected(mut self, by: &Self) -> Self {
+        if self.memory_source == MemorySource::Measured {
+            return self;
+        }
         self.card = by.card.or(self.card);
         self.vendor = by.vendor.or(self.vendor);
         self.capability = by.capability.or(self.capability);
         self.words.extend(by.words.iter().cloned());
         if !by.may_have_more || self.memory.is_none() {
             (self.memory, self.may_have_more) = (by.memory, by.may_have_more);
+            self.memory_source = by.memory_source;
         }
         self
     }
@@ -195,7 +275,7 @@ impl GpuFacts {
 /// A request with its cards' names read.
 pub(crate) struct Wish<'a> {
     pub(crate) request: &'a GpuRequest,
-    cards: Vec<Name>,
+    pub(super) cards: Vec<Name>,
 }
 
 impl<'a> Wish<'a> {
@@ -213,6 +293,11 @@ impl<'a> Wish<'a> {
     }
 
     fn is_card(&self, facts: &GpuFacts) -> bool {
+        self.place_of(facts).is_some()
+    }
+
+    /// Which of the request's cards these GPUs are, or 0 if it names none.
+    pub(crate) fn place_of(&self, facts: &GpuFacts) -> Option<usize> {
         let slice = self.request.mig.as_ref().map(|slice| slice.to_ascii_lowercase());
         let has = |word: &String| {
             facts.words.iter().any(|own| own == word || (facts.card.is_some() && own.starts_with(word)))
@@ -223,13 +308,17 @@ impl<'a> Wish<'a> {
                 && name.size.is_none_or(|size| facts.memory >= Some(size) || facts.slice.is_some())
                 && name.rest.iter().all(has)
                 && *name != Name::default();
-            (text.eq_ignore_ascii_case(&facts.label) || is_described)
-                && slice.as_ref().or(name.slice.as_ref()) == facts.slice.as_ref()
+            let is_label = text.eq_ignore_ascii_case(&facts.label);
+            // A name that only hints at a slice still asks for it once a job has seen which it is.
+            let is_that_slice = is_label && slice.is_none() && name.slice.is_some() && facts.slice.is_some();
+            is_that_slice
+                || ((is_label || is_described)
+                    && slice.as_ref().or(name.slice.as_ref()) == facts.slice.as_ref())
         };
         if self.cards.is_empty() {
-            slice == facts.slice
+            (slice == facts.slice).then_some(0)
         } else {
-            self.request.cards.iter().zip(&self.cards).any(matches)
+            self.request.cards.iter().zip(&self.cards).position(matches)
         }
     }
 
@@ -244,7 +333,7 @@ impl<'a> Wish<'a> {
             ),
             (request.vendor.is_some() && facts.vendor.is_none(), Shortfall::UnknownVendor),
             (request.vendor.is_some() && facts.vendor != request.vendor, Shortfall::OtherVendor),
-            (needs_nvidia && facts.vendor == Some(GpuVendor::Amd), Shortfall::Mode),
+            (needs_nvidia && facts.vendor.is_some_and(|vendor| vendor != GpuVendor::Nvidia), Shortfall::Mode),
             (facts.memory < request.memory && facts.may_have_more, Shortfall::UnknownMemory),
             (facts.memory < request.memory, Shortfall::Memory),
             (facts.capability < request.capability, Shortfall::Capability),

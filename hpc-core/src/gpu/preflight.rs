@@ -22,6 +22,9 @@ pub(super) fn check(spec: &JobSpec, rules: &Rules, inventory: &Inventory) -> Res
         return Ok(());
     }
     check_time(spec, inventory)?;
+    if inventory.has_unlisted_nodes(spec.queue.as_deref()) {
+        return Ok(());
+    }
     let (scope, layout) = (inventory.scope(spec.queue.as_deref()), spec.layout());
     let place =
         spec.queue.as_ref().map_or_else(|| "the cluster".to_owned(), |queue| format!("queue {queue:?}"));

@@ -200,7 +200,9 @@ impl FromStr for GpuMode {
 }
 
 /// Who makes a GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display, VariantArray)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
@@ -209,6 +211,8 @@ pub enum GpuVendor {
     Nvidia,
     /// AMD.
     Amd,
+    /// Intel.
+    Intel,
 }
 
 impl FromStr for GpuVendor {

@@ -2,6 +2,7 @@
 
 use super::{
     catalogue::{Card, Name},
+    check::GpuCheck,
     choose::{Chooser, memory_to_reserve},
     facts::Wish,
     preflight,
@@ -12,6 +13,16 @@ use crate::{
     JobSpec, Memory, Native, OptionRole, Profile, Result, Rules, Submission,
     profile::{MemoryForm, SiteCard, Spelling, TagPlace},
 };
+
+/// A script's own option stands for its request only while the fields still say what the option does.
+fn forget_if_edited(request: &mut GpuRequest, rules: &Rules) {
+    let own = request.as_written.as_ref().filter(|option| option.family == rules.family);
+    if let Some(read) = own.zip(rules.gpus.read_option).and_then(|(option, read)| read(option))
+        && *request != (GpuRequest { as_written: request.as_written.clone(), ..read })
+    {
+        request.as_written = None;
+    }
+}
 
 impl Submission {
     /// Puts a spec in a site's terms, or refuses it. Its working directory must be absolute, or is taken from `/`.
@@ -39,6 +50,7 @@ impl Submission {
         inventory: Option<&Inventory>,
     ) -> Result<Self> {
         let mut submission = Self::new(spec, rules)?;
+        submission.spec.gpus.iter_mut().for_each(|request| forget_if_edited(request, rules));
         let (request, own_features) = (submission.spec.gpus.clone(), submission.spec.features.len());
         submission.add_site_options(profile, rules);
         if request.is_some() {
@@ -47,6 +59,10 @@ impl Submission {
         }
         submission.spec.queue =
             submission.spec.queue.take().or_else(|| profile.queue.clone().filter(|_| request.is_none()));
+        if rules.gpus.is_checked_on_node && !profile.gpus.skip_check {
+            submission.gpu_check =
+                request.as_ref().map(|request| GpuCheck::new(request, submission.spec.layout()));
+        }
         match request {
             Some(request) if request.as_written.iter().any(|option| option.family == rules.family) => {
                 submission.route_as_written(&request, rules, profile, inventory);
@@ -133,7 +149,11 @@ impl Submission {
             self.gpus = Some(self.unchecked(&wish, plan, rules)?);
             return Ok(());
         };
-        let insists = profile.preflight && preflight::knows_the_layout(&self.spec, rules);
+        if self.ask_by_queue(&wish, rules, inventory)? {
+            return Ok(());
+        }
+        let lists_all = !inventory.has_unlisted_nodes(self.spec.queue.as_deref());
+        let insists = lists_all && profile.preflight && preflight::knows_the_layout(&self.spec, rules);
         if insists {
             preflight::check(&self.spec, rules, inventory)?;
         }
@@ -147,7 +167,7 @@ impl Submission {
         .choose(insists)
         {
             Ok(choice) => choice,
-            Err(refusal) if profile.preflight => return Err(refusal),
+            Err(refusal) if profile.preflight && lists_all => return Err(refusal),
             Err(refusal) => {
                 return self
                     .unchecked(&wish, plan, rules)
@@ -157,7 +177,8 @@ impl Submission {
         };
         self.spec.features.extend((!choice.any_feature.is_empty()).then_some(choice.any_feature));
         self.spec.excluded_nodes.extend(choice.excluded);
-        self.notes.extend(choice.note);
+        self.notes.extend(choice.notes);
+        self.fallback_card = choice.fallback_card;
         self.gpus = Some(choice.plan);
         self.route(choice.queues, choice.availability, rules, profile, inventory)
     }

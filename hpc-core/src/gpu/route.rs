@@ -107,6 +107,14 @@ impl Submission {
         self.notes.push(format!("it may never start: {}{hint}", refusal.cause_text()));
     }
 
+    /// Names a type of card where any would have done, if there is one to name.
+    pub(crate) fn name_a_card(&mut self) -> bool {
+        let (Some(plan), Some(card)) = (&mut self.gpus, self.fallback_card.take()) else { return false };
+        self.notes.push(format!("this site wants a type of GPU named, so it asks for {card}"));
+        plan.card = Some(card);
+        true
+    }
+
     /// Names the only queue that fits, if there is one.
     pub(crate) fn reroute(&mut self) -> bool {
         let ([queue], false) = (&self.other_queues.names[..], self.other_queues.are_closed) else {

@@ -13,7 +13,7 @@ pub(crate) enum Shortfall {
     OtherVendor,
     #[strum(to_string = "its maker is not known")]
     UnknownVendor,
-    #[strum(to_string = "AMD cards do not have that mode")]
+    #[strum(to_string = "only NVIDIA cards have that mode")]
     Mode,
     #[strum(to_string = "its memory is not known to be enough")]
     UnknownMemory,

@@ -7,7 +7,7 @@ use crate::{GpuVendor, JobSpec, Memory, Node, NodeGpus, NodeState, Profile, Queu
 
 /// What a cluster has, ready for [`Submission::resolve`](crate::Submission::resolve).
 ///
-/// It holds totals alone. Nodes that are busy, down or switched off count like any other.
+/// Nodes that are busy, down or switched off count like any other. What is free only decides between cards that would all do.
 #[derive(Clone, Debug)]
 pub struct Inventory {
     pub(crate) classes: Vec<Class>,
@@ -34,6 +34,8 @@ pub(crate) struct Class {
 pub(crate) struct Kind {
     pub(crate) gpus: NodeGpus,
     pub(crate) facts: GpuFacts,
+    /// How many were free on each node, as the cluster was surveyed.
+    pub(crate) free: Vec<u32>,
 }
 
 /// What the nodes of a class have in common.
@@ -94,7 +96,7 @@ impl Inventory {
             let features: Vec<Feature> =
                 texts.iter().filter_map(|text| read.get(text.as_str())?.clone()).collect();
             let is_alone = gpus.len() == 1;
-            let kind = |(facts, gpus): (GpuFacts, NodeGpus)| {
+            let kind = |(place, (facts, gpus)): (usize, (GpuFacts, NodeGpus))| {
                 let is_it = |card: &&crate::profile::SiteCard| match &card.r#type {
                     Some(name) if gpus.card.as_ref() != Some(name) => false,
                     None if !is_alone
@@ -111,6 +113,7 @@ impl Inventory {
                 let entry = profile.gpus.cards.iter().filter(is_it).max_by_key(|card| card.features.len());
                 Kind {
                     facts: entry.iter().fold(facts.clone(), |facts, card| facts.corrected(&card.facts())),
+                    free: nodes.iter().map(|node| node.free(&node.gpus[place])).collect(),
                     gpus,
                 }
             };
@@ -124,6 +127,7 @@ impl Inventory {
                 kinds: GpuFacts::of_all(&gpus, &features)
                     .into_iter()
                     .zip(gpus.iter().cloned())
+                    .enumerate()
                     .map(kind)
                     .collect(),
                 gpu_features: features
@@ -175,6 +179,15 @@ impl Inventory {
         if class.is_reserved == spec.reservation.is_some() { best } else { best.min(Availability::Reserved) }
     }
 
+    /// Whether any of these queues has more nodes than are listed, as where cloud nodes are hidden until they run.
+    pub(crate) fn has_unlisted_nodes(&self, names: Option<&str>) -> bool {
+        let is_meant =
+            |queue: &&Queue| names.is_none_or(|names| names.split(',').any(|name| name == queue.name));
+        let listed =
+            |queue: &Queue| self.scope(Some(&queue.name)).iter().map(|class| class.nodes).sum::<u32>();
+        self.queues.iter().filter(is_meant).any(|queue| queue.nodes > Some(listed(queue)))
+    }
+
     pub(crate) fn default_queue(&self) -> Option<&str> {
         self.queues.iter().find(|queue| queue.is_default).map(|queue| queue.name.as_str())
     }
@@ -201,9 +214,24 @@ impl Kind {
         self.facts.vendor == Some(GpuVendor::Amd)
     }
 
+    /// Its maker, unless that is NVIDIA or not known.
+    pub(crate) fn other_vendor(&self) -> Option<GpuVendor> {
+        self.facts.vendor.filter(|vendor| *vendor != GpuVendor::Nvidia)
+    }
+
+    /// What GPUs must share to count as the same card.
+    pub(crate) fn model(&self) -> (Option<&str>, Option<Memory>) {
+        (self.facts.card.map(|card| card.name).or(self.gpus.card.as_deref()), self.facts.memory)
+    }
+
     pub(crate) fn title(&self) -> String {
-        let name =
-            self.gpus.card.as_deref().or(self.facts.card.map(|card| card.name)).unwrap_or("unnamed GPUs");
+        let (listed, real) = (self.gpus.card.as_deref(), self.facts.card.map(|card| card.name));
+        let name = listed.or(real).unwrap_or("unnamed GPUs");
+        if let Some(seen) = &self.gpus.seen
+            && crate::Card::named(name).is_some_and(|card| Some(card.name) != real || seen.slice.is_some())
+        {
+            return format!("{name} (a job found {seen})");
+        }
         match self.facts.memory {
             Some(memory) if self.facts.may_have_more => format!("{name} ({memory:#} or more)"),
             Some(memory) if self.facts.slice.is_none() => format!("{name} ({memory:#})"),

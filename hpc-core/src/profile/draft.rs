@@ -46,6 +46,9 @@ pub(crate) async fn draft(client: &Client) -> Result<String> {
         };
         let mut entry = format!("\n[[gpus.cards]]\ncard = {}\n", quoted(card));
         let _ = match facts.memory {
+            Some(memory) if facts.memory_source == crate::MemorySource::Measured => {
+                writeln!(entry, "memory = \"{memory}\"  # measured")
+            }
             Some(memory) if !facts.may_have_more => writeln!(entry, "memory = \"{memory}\""),
             memory => writeln!(
                 entry,

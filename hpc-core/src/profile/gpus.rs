@@ -13,6 +13,8 @@ use crate::{
 pub struct SiteGpus {
     /// The option that GPUs must be asked for with.
     pub option: Option<GpuOption>,
+    /// Whether programs start without [a check of their GPUs](crate::StartFailure::Gpu). Nothing is learnt then.
+    pub skip_check: bool,
     /// The queue of GPU jobs that name none.
     pub queue: Option<String>,
     /// The account of GPU jobs that name none.

@@ -3,6 +3,7 @@
 //! `clusters/` holds a [`Store`](store::Store) for each user and cluster, which only clients write.
 //! `runs/` holds what jobs write: their [fences](fence) and [receipts](receipt).
 
+mod cards;
 pub(crate) mod checksum;
 pub(crate) mod clusters;
 pub(crate) mod fence;

@@ -73,6 +73,8 @@ pub(crate) struct NotedEnd {
     pub(crate) failure: Option<(StartFailure, String)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) logs: Option<Box<FoundLogs>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) gpus: Vec<crate::SeenGpu>,
 }
 
 impl NotedEnd {
@@ -84,6 +86,7 @@ impl NotedEnd {
             attempt: record.attempt,
             failure: record.start_failure.map(|failure| (failure, record.reason.clone().unwrap_or_default())),
             logs: logs.map(Box::new),
+            gpus: record.seen_gpus.clone(),
         }
     }
 
@@ -94,6 +97,7 @@ impl NotedEnd {
             signal: self.signal,
             attempt: self.attempt,
             start_failure,
+            seen_gpus: self.gpus.clone(),
             reason,
             ..JobRecord::new(id.clone(), self.state)
         }

@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{JobId, JobRecord, JobState, Signal, StartFailure, hostlist};
+use crate::{JobId, JobRecord, JobState, SeenGpu, Signal, StartFailure, hostlist};
 
 /// What one attempt of a job says of itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,6 +21,7 @@ pub(crate) struct Receipt {
     /// Whether standard output and standard error were empty as it started.
     pub(crate) logs_were_empty: [bool; 2],
     nodes: Vec<String>,
+    gpus: Vec<SeenGpu>,
     /// `None` while it runs.
     pub(crate) end: Option<End>,
 }
@@ -82,6 +83,7 @@ impl Receipt {
             },
             logs_were_empty: ["stdout", "stderr"].map(|name| empty.contains(name)),
             nodes: if listed.is_empty() { vec![fields.text("host")?] } else { listed },
+            gpus: fields.text("gpus").unwrap_or_default().split(';').filter_map(SeenGpu::parse).collect(),
             end: End::parse(&fields),
         };
         Some((fields.text("file")?, receipt))
@@ -103,7 +105,7 @@ impl Receipt {
             (None, 0) => JobState::Completed,
             (None, _) => JobState::Failed,
         };
-        record.ended = self.ended();
+        (record.ended, record.seen_gpus) = (self.ended(), self.gpus.clone());
         record.signal = end.signal.map(Signal::number);
         if record.signal.map(|signal| signal + 128) != Some(end.code) {
             record.exit_code = Some(end.code);

@@ -119,6 +119,7 @@ fn partitions(text: &str) -> Vec<Partition> {
         let (is_set, list) = (|name| field(name) == Some("YES"), |name| field(name).unwrap_or_default());
         let mut queue = Queue::new(field("PartitionName")?);
         (queue.is_default, queue.is_open) = (is_set("Default"), field("State") == Some("UP"));
+        queue.nodes = field("TotalNodes").and_then(|count| count.parse().ok());
         queue.max_time = field("MaxTime").and_then(values::duration);
         Some(Partition {
             queue,

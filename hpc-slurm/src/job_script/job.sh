@@ -2,13 +2,14 @@
 # Slurm's part of the job script.
 
 hpc_task_launcher=srun
+hpc_node=$SLURMD_NODENAME
 # What outlives a program is for the site's process tracker to kill or spare.
 hpc_leaves_processes=1
 
 # Slurm tells of a log that it cannot open by signal 53. The next ones reach a client that can read no receipt.
 hpc_report_failure() {
     local signal
-    case $1 in log) signal=53 ;; workdir) signal=54 ;; module) signal=55 ;; environment) signal=56 ;; *) return ;; esac
+    case $1 in log) signal=53 ;; workdir) signal=54 ;; module) signal=55 ;; environment) signal=56 ;; gpu) signal=57 ;; *) return ;; esac
     trap - "$signal"
     kill "-$signal" $$
 }

@@ -64,11 +64,13 @@ struct WirePartition {
     partition: PartitionState,
     max_time_limit: Number,
     maximums: Maximums,
+    nodes: Detailed<PartitionNodes>,
     groups: WireLists,
     accounts: WireLists,
-    qos: Qos,
+    qos: Detailed<WireLists>,
     // As v0.0.38 has them.
     allowed_allocation_nodes: Text,
+    total_nodes: Number,
     allowed_groups: Text,
     allowed_accounts: Text,
     denied_accounts: Text,
@@ -83,11 +85,18 @@ struct WireLists {
     deny: Text,
 }
 
-/// In v0.0.38, this key names the partition's own QOS.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PartitionNodes {
+    total: Number,
+    allowed_allocation: Text,
+}
+
+/// An object, under a key that has a name or a list of hosts in v0.0.38.
 #[derive(Default, Deserialize)]
 #[serde(untagged)]
-enum Qos {
-    Lists(WireLists),
+enum Detailed<T> {
+    Object(T),
     Other(serde::de::IgnoredAny),
     #[default]
     #[serde(skip)]
@@ -121,14 +130,21 @@ impl Partitions {
                 .or(wire.maximums.time.0)
                 .filter(|minutes| *minutes < u64::from(u32::MAX) - 1);
             queue.max_time = minutes.map(|minutes| Duration::from_secs(minutes * 60));
-            let qos = if let Qos::Lists(lists) = wire.qos { lists } else { WireLists::default() };
+            let qos = if let Detailed::Object(lists) = wire.qos { lists } else { WireLists::default() };
+            let nodes =
+                if let Detailed::Object(nodes) = wire.nodes { nodes } else { PartitionNodes::default() };
+            queue.nodes = nodes.total.0.or(wire.total_nodes.0).and_then(|count| count.try_into().ok());
             let either = |new: &Text, old: &Text| format!("{},{}", new.0, old.0);
             Partition {
                 queue,
                 is_set_apart: ["hidden", "root_only", "reservation_required", "req_resv"]
                     .into_iter()
                     .any(has_flag),
-                is_for_some_hosts: !access::names(&wire.allowed_allocation_nodes).is_empty(),
+                is_for_some_hosts: !access::names(&either(
+                    &nodes.allowed_allocation,
+                    &wire.allowed_allocation_nodes,
+                ))
+                .is_empty(),
                 is_for_some_users: !access::names(&either(&wire.groups.allowed, &wire.allowed_groups))
                     .is_empty(),
                 accounts: Lists::new(

@@ -23,6 +23,8 @@ hpc_main() {
 
     hpc_received='' hpc_to_waiter='' hpc_continued=''
     hpc_trap_all hpc_on_signal
+    hpc_seen_gpus=''
+    [ -z "$hpc_gpu_count" ] || hpc_check_gpus 2>&"$hpc_stderr_fd"
     coproc hpc_waiter { hpc_run; }
     exec {hpc_from_waiter}<&"${hpc_waiter[0]}"
     local early=$hpc_received

@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 
 pub use dialect::{Dialect, LogMode, OwnTask};
 
-use crate::Submission;
+use crate::{Submission, gpu::check::KNOWN_CARDS};
 
 /// The variables by which schedulers tell a job its GPUs.
 pub const GPU_VARIABLES: [&str; 5] = [
@@ -26,9 +26,9 @@ pub const GPU_VARIABLES: [&str; 5] = [
 const CARRIER_PREFIX: &str = "HPC_ENV_";
 
 /// The most that a script's functions take.
-pub(crate) const FUNCTIONS_BYTES: usize = 24 << 10;
+pub(crate) const FUNCTIONS_BYTES: usize = 30 << 10;
 /// The most that the rest takes, apart from the spec's own text.
-pub(crate) const SETTINGS_BYTES: usize = 3 << 9;
+pub(crate) const SETTINGS_BYTES: usize = 7 << 8;
 /// Carries the functions where the site takes only short scripts.
 const FUNCTIONS_VARIABLE: &str = "HPC_FUNCTIONS";
 
@@ -43,6 +43,9 @@ static SHARED_FUNCTIONS: LazyLock<String> = LazyLock::new(|| {
     ];
     files.map(without_comments).concat()
 });
+
+static GPU_FUNCTIONS: LazyLock<String> =
+    LazyLock::new(|| KNOWN_CARDS.clone() + &without_comments(include_str!("gpus.sh")));
 
 pub(crate) fn is_reserved(name: &str) -> bool {
     name.starts_with(CARRIER_PREFIX)
@@ -96,6 +99,9 @@ fn render_from(source: CommandSource, submission: &Submission, dialect: &Dialect
     let mut functions = SHARED_FUNCTIONS.clone();
     if !submission.packed.is_empty() && dialect.own_task.is_some() {
         functions.push_str(&without_comments(include_str!("packed.sh")));
+    }
+    if submission.gpu_check.is_some() {
+        functions.push_str(&GPU_FUNCTIONS);
     }
     for own in &dialect.functions {
         functions.push_str(&without_comments(own));

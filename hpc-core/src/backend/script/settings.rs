@@ -29,6 +29,7 @@ pub(super) fn write(
     settings.records();
     settings.files();
     settings.signals();
+    settings.gpus();
     let carriers = settings.environment();
     match source {
         CommandSource::Spec => settings.command(),
@@ -83,6 +84,23 @@ impl Settings<'_> {
         self.set("receipt", format_args!("{}$HPC_JOB_ID", quote(&paths.prefix)));
         self.set("fence", quote(&paths.fence()));
         self.flag("reports_logs", self.submission.streams().are_native && !self.dialect.redirects);
+    }
+
+    fn gpus(&mut self) {
+        let submission = self.submission;
+        let Some(check) = &submission.gpu_check else { return };
+        self.set("gpu_count", check.count);
+        self.set("gpu_gib", check.memory.as_mib().div_ceil(1024));
+        self.set("gpu_mib", check.reported_memory.as_mib());
+        self.set("gpu_cards", quote(&check.cards.join(" ")));
+        self.set("gpu_vendor", check.vendor.map(|vendor| vendor.to_string()).unwrap_or_default());
+        self.set("gpu_capability", check.capability.map(|least| least.to_string()).unwrap_or_default());
+        self.flag("gpu_takes_slice", check.takes_slice);
+        self.set(
+            "gpu_type",
+            quote(submission.gpus().and_then(|plan| plan.card.as_deref()).unwrap_or_default()),
+        );
+        self.set("gpu_reports", quote(submission.gpu_reports.as_deref().unwrap_or_default()));
     }
 
     fn files(&mut self) {

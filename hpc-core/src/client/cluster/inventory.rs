@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashSet,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -20,6 +23,8 @@ use crate::{
 const FRESH_FOR: Duration = Duration::from_secs(600);
 /// A refusal rests on an inventory no older than this. It keeps a batch of refusals to one refresh.
 const FRESH_TO_REFUSE: Duration = Duration::from_secs(1);
+/// For a request that names several cards, of which a free one is preferred.
+const FRESH_TO_CHOOSE: Duration = Duration::from_secs(30);
 const FAILURE_STANDS_FOR: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -27,6 +32,10 @@ pub(super) struct Cache {
     survey: tokio::sync::Mutex<Option<Survey>>,
     /// Requests that the scheduler has refused in the default queue.
     unrouted: Mutex<HashSet<GpuRequest>>,
+    /// Whether the site has refused a request for naming no type of GPU.
+    demands_type: AtomicBool,
+    /// Whether a job has found the survey to be wrong.
+    is_outdated: AtomicBool,
 }
 
 struct Survey {
@@ -38,6 +47,7 @@ impl Cluster {
     /// The cluster's totals, from a survey no older than this.
     pub(in crate::client) async fn surveyed(&self, max_age: Duration) -> Result<Arc<Inventory>> {
         let mut survey = self.inventory.survey.lock().await;
+        survey.take_if(|_| self.inventory.is_outdated.swap(false, Ordering::Relaxed));
         let stands = |survey: &&Survey| match &survey.inventory {
             Ok(_) => survey.at.elapsed() < max_age,
             Err(error) => !is_an_outage(error) && survey.at.elapsed() < max_age.min(FAILURE_STANDS_FOR),
@@ -49,6 +59,10 @@ impl Cluster {
         let inventory =
             nodes.map(|nodes| Arc::new(Inventory::new(&nodes, queues.unwrap_or_default(), self.profile())));
         survey.insert(Survey { at: Instant::now(), inventory }).inventory.clone()
+    }
+
+    pub(in crate::client) fn outdate_inventory(&self) {
+        self.inventory.is_outdated.store(true, Ordering::Relaxed);
     }
 
     /// `None` where the inventory cannot be read, and the scheduler has to decide.
@@ -74,7 +88,9 @@ impl Cluster {
         let resolve = |inventory: Option<Arc<Inventory>>| {
             Submission::resolve(spec.clone(), site.rules(), self.profile(), inventory.as_deref())
         };
-        let mut submission = match resolve(self.inventory_for(&spec, FRESH_FOR).await?) {
+        let has_choice = spec.gpus.as_ref().is_some_and(|gpus| gpus.cards.len() > 1);
+        let max_age = if has_choice { FRESH_TO_CHOOSE } else { FRESH_FOR };
+        let mut submission = match resolve(self.inventory_for(&spec, max_age).await?) {
             Err(error) if matches!(error.kind(), ErrorKind::Unsatisfiable | ErrorKind::Unsupported) => {
                 resolve(self.inventory_for(&spec, FRESH_TO_REFUSE).await?)
             }
@@ -84,6 +100,9 @@ impl Cluster {
         if site.capabilities.opens_logs {
             submission.workdir_presence = site.presence_of(submission.workdir().as_ref()).await;
         }
+        if submission.gpu_check.is_some() && submission.clusters(site.rules()).is_none() {
+            submission.gpu_reports = site.gpu_reports().and_then(|path| path.to_str().map(Into::into));
+        }
         submission.remote_home = site.remote_home().map(Into::into);
         if submission.script_file().is_some() {
             submission.caller_dir = site.caller_dir().ok().and_then(|path| path.to_str().map(Into::into));
@@ -92,6 +111,9 @@ impl Cluster {
     }
 
     pub(in crate::client) fn reroute_if_known(&self, submission: &mut Submission) {
+        if self.inventory.demands_type.load(Ordering::Relaxed) {
+            submission.name_a_card();
+        }
         if !submission.other_queues.names.is_empty()
             && submission.spec.gpus.as_ref().is_some_and(|gpus| lock(&self.inventory.unrouted).contains(gpus))
         {
@@ -110,10 +132,20 @@ impl Cluster {
             return (!names.is_empty())
                 .then(|| Err(refusal.clone().with_hint(format!("the queues are {}", names.join(", ")))));
         }
-        if refusal.kind() != ErrorKind::Unsatisfiable || submission.other_queues.names.is_empty() {
+        // A site's own filter refuses in its own words.
+        let words = refusal.reply().unwrap_or_default().to_ascii_lowercase();
+        let asks_for = |signs: &[&str]| {
+            refusal.kind() == ErrorKind::Rejected && signs.iter().any(|sign| words.contains(sign))
+        };
+        let mut rerouted = submission.clone();
+        if asks_for(&["gpu", "gres"]) && asks_for(&["type", "model"]) && rerouted.name_a_card() {
+            self.inventory.demands_type.store(true, Ordering::Relaxed);
+            return Some(Ok(rerouted));
+        }
+        let needs_queue = refusal.kind() == ErrorKind::Unsatisfiable || asks_for(&["partition", "queue"]);
+        if !needs_queue || submission.other_queues.names.is_empty() {
             return None;
         }
-        let mut rerouted = submission.clone();
         if !rerouted.reroute() {
             return Some(Err(submission
                 .other_queues

@@ -1,5 +1,6 @@
 //! The cluster as the rest of the client sees it: its scheduler, its identity, its files and its store.
 
+mod cards;
 mod identity;
 mod inventory;
 pub(super) mod retry;
@@ -197,7 +198,9 @@ impl Cluster {
     }
 
     pub(super) async fn nodes(&self) -> Result<Vec<Node>> {
-        traced(debug_span!("nodes"), async { self.scheduler.nodes().await }).await
+        let mut nodes = traced(debug_span!("nodes"), async { self.scheduler.nodes().await }).await?;
+        self.add_seen_gpus(&mut nodes).await;
+        Ok(nodes)
     }
 
     pub(super) async fn queues(&self) -> Result<Vec<Queue>> {

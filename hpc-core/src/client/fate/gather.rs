@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    Evidence, Facts, Fate, Subject, decide, may_lack_cause,
+    Evidence, Facts, Fate, Subject, decide, may_lack_details,
     subject::{Match, Source},
 };
 use crate::{
@@ -152,10 +152,10 @@ pub(super) async fn conclude(
 
     let needs_own_word =
         |facts: &Facts| match (&facts.queue, facts.history.as_ref().and_then(Evidence::found)) {
-            (Evidence::Found(record), _) => may_lack_cause(record),
+            (Evidence::Found(record), _) => may_lack_details(record),
             (Evidence::Unknown(_), _) => false,
             (Evidence::Absent, Some(record)) if record.state.is_final() && !facts.is_history_likely_only => {
-                may_lack_cause(record)
+                may_lack_details(record)
             }
             (Evidence::Absent, _) => true,
         };
@@ -165,6 +165,11 @@ pub(super) async fn conclude(
     let (mut fates, mut missing) = (Vec::with_capacity(subjects.len()), Vec::new());
     for (subject, facts) in subjects.iter().zip(&all) {
         let fate = decide(subject, facts, grace);
+        if let Fate::InQueue(record) | Fate::Ended(record) = &fate
+            && record.start_failure == Some(crate::StartFailure::Gpu)
+        {
+            cluster.outdate_inventory();
+        }
         let is_noted = facts.notes.found().is_some_and(|notes| notes.missing_since.is_some());
         if matches!(fate, Fate::Unsettled(_)) && subject.tag().is_some() && !is_noted {
             missing.push((&subject.id, subject.tag(), TaskEvent::Missing(clock::now())));

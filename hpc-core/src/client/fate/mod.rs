@@ -157,9 +157,21 @@ fn may_lack_cause(record: &JobRecord) -> bool {
     record.state == JobState::Failed && (record.signal.is_none() || record.start_failure.is_some())
 }
 
-/// Adds why the program never started, and its true exit code, which accounting on some releases drops or alters.
+/// Whether the job itself may know more than this record does.
+fn may_lack_details(record: &JobRecord) -> bool {
+    may_lack_cause(record) || (record.state.is_final() && !record.gpus.is_empty())
+}
+
+/// Adds the GPUs that the job saw, why the program never started, and its true exit code, which accounting on some releases drops or alters.
 fn completed(record: &Arc<JobRecord>, subject: &Subject, facts: &Facts) -> Arc<JobRecord> {
     let mut record = record.clone();
+    if may_lack_details(&record)
+        && let Some(OwnWord::Receipt(own) | OwnWord::Noted(own)) = own_word(subject, facts)
+        && own.attempt >= record.attempt
+        && !own.seen_gpus.is_empty()
+    {
+        Arc::make_mut(&mut record).seen_gpus = own.seen_gpus;
+    }
     if may_lack_cause(&record)
         && let Some(OwnWord::Receipt(own) | OwnWord::Noted(own)) = own_word(subject, facts)
         && own.state == JobState::Failed

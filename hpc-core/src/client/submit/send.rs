@@ -34,14 +34,15 @@ impl Submitter {
         is_wanted: &(impl Fn() -> bool + Sync),
     ) -> Sent {
         let mut sent = self.send_through_outages(site, &submission, submitted, is_wanted).await;
-        if let Sent::Refused(refusal) = &sent {
+        // Each new try names one more thing, a type of GPU or a queue, so there are two at most.
+        while let Sent::Refused(refusal) = &sent {
             match self.cluster.after_refusal(&submission, refusal).await {
                 Some(Ok(rerouted)) => {
                     submission = rerouted;
                     sent = self.send_through_outages(site, &submission, submitted, is_wanted).await;
                 }
-                Some(Err(explained)) => sent = Sent::Refused(explained),
-                None => {}
+                Some(Err(explained)) => return Sent::Refused(explained),
+                None => break,
             }
         }
         if let Sent::Accepted(accepted) = &mut sent {
