@@ -116,7 +116,11 @@ pub(crate) enum Command {
         ids: Vec<String>,
     },
     /// Show the cluster's GPUs; in the bars, # is in use, x out of service and . free
-    Gpus,
+    Gpus {
+        /// First run a short job on each kind of node whose cards are not known, and remember them
+        #[arg(long)]
+        probe: bool,
+    },
     /// Show this host's GPUs
     Devices {
         /// Only those that this process may use, in its order

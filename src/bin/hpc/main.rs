@@ -69,7 +69,7 @@ async fn dispatch(global: &Global, command: Command) -> Result<u8> {
             let (cluster, ids) = global.connect_for(&ids).await?;
             site::why(&cluster, &ids, out).await
         }
-        Command::Gpus => site::gpus(&global.connect().await?, out).await,
+        Command::Gpus { probe } => site::gpus(&global.connect().await?, probe, out).await,
         Command::Devices { visible, sysfs_root } => site::devices(visible, sysfs_root, out).await,
         Command::Doctor(args) => site::doctor(&global.connect().await?, args, out).await,
         Command::Profile => {

@@ -95,7 +95,7 @@ pub(crate) fn job_object(job: &JobRecord) -> Value {
     json!({
         "id": job.id, "state": job.state, "exit_code": job.exit_code, "signal": job.signal, "reason": job.reason,
         "start_failure": job.start_failure, "attempt": job.attempt, "name": job.name, "user": job.user, "queue": job.queue, "nodes": job.nodes, "gpus": job.gpus,
-        "key": job.key, "account": job.account, "qos": job.qos, "cpus": job.cpus, "requested_gpus": job.requested_gpus,
+        "seen_gpus": job.seen_gpus, "key": job.key, "account": job.account, "qos": job.qos, "cpus": job.cpus, "requested_gpus": job.requested_gpus,
         "time_limit_seconds": job.time_limit.map(|limit| limit.as_secs()),
         "submitted": epoch(job.submitted), "started": epoch(job.started), "ended": epoch(job.ended),
         "cpu_seconds": job.cpu_time.map(|time| time.as_secs_f64()), "peak_memory": job.peak_memory,

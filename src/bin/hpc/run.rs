@@ -55,9 +55,6 @@ pub(crate) async fn run(cluster: &Connection, args: RunArgs, out: Output) -> Res
     if args.dry_run {
         return dry_run(cluster, [spec], out).await;
     }
-    let listen = |kind| {
-        signal(kind).map_err(|error| Error::new(ErrorKind::Io, error.to_string()).during("listen for Ctrl-C"))
-    };
     let (mut interrupts, mut terminations) =
         (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
     let mut interrupted = async || {
@@ -196,4 +193,8 @@ async fn copy(task: &Job, log: Log, to_stderr: bool, has_output: &Cell<bool>) ->
         }
     }
     Ok(true)
+}
+
+pub(crate) fn listen(kind: SignalKind) -> Result<tokio::signal::unix::Signal> {
+    signal(kind).map_err(|error| Error::new(ErrorKind::Io, error.to_string()).during("listen for Ctrl-C"))
 }

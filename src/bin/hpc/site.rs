@@ -10,13 +10,45 @@ use hpc_sdk::{
 };
 use serde_json::json;
 
+use tokio::signal::unix::SignalKind;
+
 use crate::{
     args::{self, DoctorArgs},
     jobs::successes,
     output::{self, Colour, Output, cell, optional},
+    run::listen,
 };
 
-pub(crate) async fn gpus(cluster: &Connection, out: Output) -> Result<u8> {
+const PROBE_WAIT: Duration = Duration::from_secs(300);
+
+/// Gives the exit code, if a signal ended the wait.
+async fn probe_gpus(cluster: &Connection) -> Result<Option<u8>> {
+    let (mut interrupt, mut terminate, mut hangup) =
+        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?, listen(SignalKind::hangup())?);
+    let mut code = None;
+    let stop = async {
+        code = tokio::select! {
+            _ = interrupt.recv() => Some(130),
+            _ = terminate.recv() => Some(143),
+            _ = hangup.recv() => Some(129),
+            () = tokio::time::sleep(PROBE_WAIT) => None,
+        };
+    };
+    output::progress(format_args!("waiting for the probe jobs, for up to 5 minutes"));
+    let findings = cluster.probe_gpus(stop).await;
+    output::progress(format_args!(""));
+    let findings = findings?;
+    if findings.is_empty() {
+        output::remark(format_args!("there is nothing to probe: the cards that you may use are known"));
+    }
+    findings.iter().for_each(|finding| output::remark(format_args!("{finding}")));
+    Ok(code)
+}
+
+pub(crate) async fn gpus(cluster: &Connection, probes: bool, out: Output) -> Result<u8> {
+    if probes && let Some(code) = probe_gpus(cluster).await? {
+        return Ok(code);
+    }
     let nodes = cluster.nodes().await?;
     let cards = nodes.iter().flat_map(|node| {
         node.gpus.iter().zip(GpuFacts::of_node(node)).map(move |(gpus, facts)| (node, gpus, facts))
@@ -25,7 +57,8 @@ pub(crate) async fn gpus(cluster: &Connection, out: Output) -> Result<u8> {
         output::lines(cards.map(|(node, gpus, facts)| {
             json!({
                 "node": node.name, "card": gpus.card, "total": gpus.total, "free": node.free(gpus), "state": node.state,
-                "vendor": facts.vendor, "memory": facts.memory, "queues": node.queues, "shards": gpus.shards, "mps": gpus.mps,
+                "vendor": facts.vendor, "memory": facts.memory, "memory_source": facts.memory_source, "seen": gpus.seen,
+                "queues": node.queues, "shards": gpus.shards, "mps": gpus.mps,
             })
         }))?;
         return Ok(0);
@@ -33,21 +66,29 @@ pub(crate) async fn gpus(cluster: &Connection, out: Output) -> Result<u8> {
     let mut by_card = BTreeMap::<_, Vec<(&Node, &NodeGpus)>>::new();
     for (node, gpus, facts) in cards {
         let name = gpus.card.as_deref().or(facts.card.map(|card| card.name));
-        by_card.entry((name, facts.memory, facts.may_have_more)).or_default().push((node, gpus));
+        let real = facts
+            .card
+            .filter(|real| name.and_then(hpc_sdk::Card::named).is_some_and(|listed| listed != *real));
+        let name = name.map(|name| real.map_or(name.to_owned(), |real| format!("{name} (is {})", real.name)));
+        let more = if facts.may_have_more { "+" } else { "" };
+        by_card
+            .entry((name, facts.memory, format!("{more} {}", facts.memory_source)))
+            .or_default()
+            .push((node, gpus));
     }
     if by_card.is_empty() {
         output::remark(format_args!("there are no GPUs here; `hpc doctor` says why that may be"));
         return Ok(0);
     }
-    let rows = by_card.into_iter().map(|((card, memory, may_have_more), entries)| {
+    let rows = by_card.into_iter().map(|((card, memory, source), entries)| {
         let sum = |count: &dyn Fn(&Node, &NodeGpus) -> u32| {
             entries.iter().map(|(node, gpus)| u64::from(count(node, gpus))).sum::<u64>()
         };
         let (total, free, used) = (sum(&|_, gpus| gpus.total), sum(&Node::free), sum(&|_, gpus| gpus.used));
         let shares = |unit: &str, of: fn(&NodeGpus) -> Option<Shares>| {
-            let [used, all] = [|shares: Shares| shares.used, |shares: Shares| shares.total]
-                .map(|part| sum(&|_, gpus| of(gpus).map_or(0, part)));
-            (all > 0).then(|| format!("{} of {all} {unit} free", all.saturating_sub(used)))
+            let all = sum(&|_, gpus| of(gpus).map_or(0, |shares| shares.total));
+            let free = sum(&|node, gpus| of(gpus).map_or(0, |shares| node.free_shares(shares)));
+            (all > 0).then(|| format!("{free} of {all} {unit} free"))
         };
         let mut queues: Vec<&str> =
             entries.iter().flat_map(|(node, _)| &node.queues).map(String::as_str).collect();
@@ -56,7 +97,7 @@ pub(crate) async fn gpus(cluster: &Connection, out: Output) -> Result<u8> {
         let hosts = hostlist::fold(entries.iter().map(|(node, _)| &node.name));
         [
             optional(card),
-            optional(memory.map(|memory| format!("{memory:#}{}", if may_have_more { "+" } else { "" }))),
+            optional(memory.map(|memory| format!("{memory:#}{source}"))),
             cell(free).coloured(if free > 0 { Colour::Green } else { Colour::Red }),
             cell(total),
             cell(bar(used, free, total)),
@@ -79,7 +120,10 @@ fn bar(used: u64, free: u64, total: u64) -> String {
 }
 
 pub(crate) async fn devices(is_visible: bool, sysfs_root: Option<PathBuf>, out: Output) -> Result<u8> {
-    let host = sysfs_root.map_or_else(Host::new, |root| Host::with(Amd::with_root(root)));
+    let host = sysfs_root.map_or_else(
+        || Host::with(hpc_sdk::gpu::Nvidia::new().with_processes()).and(Amd::new()),
+        |root| Host::with(Amd::with_root(root)),
+    );
     let devices = if is_visible { host.visible().await? } else { host.devices().await? };
     let size = |size: Option<hpc_sdk::Memory>| optional(size.map(|size| format!("{size:#}")));
     let row = |device: &Device| {
