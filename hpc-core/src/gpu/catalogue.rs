@@ -77,7 +77,7 @@ impl Card {
         };
         is_variant(self.name)
             || is_variant(&self.name.replace("pro", ""))
-            || (self.name, other.name) == ("gh200", "h100")
+            || [("gh200", "h100"), ("gb200", "b200"), ("gb300", "b300")].contains(&(self.name, other.name))
     }
 
     /// What a number in its name says of its memory, in GiB. A name may round up, as `h100-96` does.
@@ -129,7 +129,10 @@ pub(crate) fn least_usable(nominal: Memory) -> Memory {
 pub(super) fn least_reported(nominal: Memory) -> Memory {
     let smaller = CARDS.iter().flat_map(|card| &card.sizes).filter(|size| **size < nominal).max();
     let percent = |share: u64| nominal.as_mib() / 100 * share;
-    Memory::mib(smaller.map_or(0, |size| size.as_mib() + 1).clamp(percent(85), percent(93)))
+    let least = smaller.map_or(0, |size| size.as_mib() + 1).max(percent(85));
+    // A card may report less than the next smaller one's label, as a B300 of 288 GB does.
+    let is_a_label = CARDS.iter().any(|card| card.sizes.contains(&nominal));
+    Memory::mib(if is_a_label { least.min(percent(93)) } else { least })
 }
 
 /// What a card's name says.
@@ -221,22 +224,34 @@ impl Name {
         }
         name.size = name.size.or(name.card.and_then(|card| card.size_implied_by(&rest)));
         name.slice = name.slice.take().or_else(|| name.hinted_slice(&rest));
-        name.vendor = name
-            .card
-            .map(|card| card.vendor)
-            .or(name.vendor)
-            .or(name.slice.as_ref().map(|_| GpuVendor::Nvidia));
+        name.vendor = name.card.map(|card| card.vendor).or(name.vendor).or(name
+            .slice
+            .as_ref()
+            .filter(|slice| slice.contains('.'))
+            .map(|_| GpuVendor::Nvidia));
         Self { rest, ..name }
     }
 
     fn hinted_slice(&self, words: &[String]) -> Option<String> {
         let has = |wanted: &[&str]| words.iter().any(|word| wanted.contains(&word.as_str()));
-        let is_said = has(&["mig", "slice"]) && !has(&["no", "non"]);
+        let is_denied = has(&["no", "non", "off", "disabled", "capable", "ready", "support", "supported"]);
+        let is_said = has(&["mig", "slice", "vgpu", "half", "cpx", "dpx", "qpx", "tpx"]) && !is_denied;
+        let is_small = self.card.is_some() && has(&["small"]);
+        // As in `a100_3g`, which counts compute units.
+        let is_tiny =
+            self.card.is_some_and(Card::has_mig) && self.size.is_some_and(|size| size < Memory::gib(8));
+        // NVIDIA's virtual GPUs are named by their size and a letter, as in `a40-8q`.
+        let virtual_size = words.iter().find_map(|word| word.strip_suffix(['q', 'c'])?.parse::<u8>().ok());
+        let is_less =
+            |gib: &u8| self.card.is_some_and(|card| Some(&Memory::gib((*gib).into())) < card.sizes.first());
+        if let Some(gib) = virtual_size.filter(is_less) {
+            return Some(format!("{gib}gb"));
+        }
         match self.size {
             Some(size) if self.card.is_some_and(|card| card.has_slice_of(size)) => {
                 Some(format!("{}gb", size.as_mib() / 1024))
             }
-            _ => is_said.then(|| "mig".to_owned()),
+            _ => (is_said || is_small || is_tiny).then(|| "mig".to_owned()),
         }
     }
 
@@ -291,6 +306,12 @@ mod tests {
             ("a100-mig", Some("mig")),
             ("a100_3g_40gb", Some("3g.40gb")),
             ("GPU_SKU:A30_MIG-1g.6gb", Some("1g.6gb")),
+            ("l40s-12q", Some("12gb")),
+            ("grid_a100d-20c", Some("20gb")),
+            ("mi300x_cpx", Some("mig")),
+            ("a100_3g", Some("mig")),
+            ("mig-disabled", None),
+            ("mig_capable", None),
             ("a100_no_mig", None),
             ("a100-8", None),
             ("a100_80g_80gb", None),

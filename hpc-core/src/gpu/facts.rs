@@ -71,7 +71,11 @@ fn possible_size_in(feature: &str) -> Option<Memory> {
     let lower = feature.to_ascii_lowercase();
     match ["gpumem", "gpu", "vram"].iter().find_map(|word| lower.strip_prefix(word)) {
         Some(rest) => Some(Memory::gib(rest.trim_start_matches(['_', '-', ':']).parse::<u16>().ok()?.into())),
-        None => leading_size(&lower).filter(|(_, rest)| rest.is_empty()).map(|(size, _)| size),
+        None => {
+            let (size, rest) = leading_size(&lower)?;
+            let is_usual_for_hosts = size >= Memory::gib(64) && size.as_mib().is_power_of_two();
+            (rest.is_empty() && !is_usual_for_hosts).then_some(size)
+        }
     }
 }
 

@@ -233,6 +233,9 @@ impl Kind {
             return format!("{name} (a job found {seen})");
         }
         match self.facts.memory {
+            _ if self.facts.slice.as_ref().is_some_and(|slice| !slice.contains('.')) => {
+                format!("{name} (taken for a slice)")
+            }
             Some(memory) if self.facts.may_have_more => format!("{name} ({memory:#} or more)"),
             Some(memory) if self.facts.slice.is_none() => format!("{name} ({memory:#})"),
             _ => name.to_owned(),

@@ -69,7 +69,11 @@ pub(crate) async fn gpus(cluster: &Connection, probes: bool, out: Output) -> Res
         let real = facts
             .card
             .filter(|real| name.and_then(hpc_sdk::Card::named).is_some_and(|listed| listed != *real));
-        let name = name.map(|name| real.map_or(name.to_owned(), |real| format!("{name} (is {})", real.name)));
+        let name = name.map(|name| match (real, &facts.slice) {
+            (Some(real), _) => format!("{name} (is {})", real.name),
+            (None, Some(slice)) if !name.contains(slice) => format!("{name} (slice)"),
+            _ => name.to_owned(),
+        });
         let more = if facts.may_have_more { "+" } else { "" };
         by_card
             .entry((name, facts.memory, format!("{more} {}", facts.memory_source)))
