@@ -54,12 +54,19 @@ fn one() -> GpuRequest {
 fn what_is_less_than_the_request_stops_the_job() {
     for (gpus, query, visible, words) in [
         (one().memory(Memory::gib(48)), A100, "0", "A100-SXM4-40GB with 40960 MiB, and it asked for 48G"),
+        (one().memory(Memory::gib(42)), A100, "0", "it asked for 42G"),
+        (
+            one(),
+            "0, GPU-a, NVIDIA A30, 24576, Enabled\n1, GPU-b, NVIDIA A30, 24576, Disabled",
+            "0",
+            "A30 in MIG mode",
+        ),
         (one().card("a100-80gb"), A100, "0", "it asked for 80G"),
         (one().card("a10"), A100, "0", "another card"),
         (one().vendor(GpuVendor::Amd), A100, "0", "another card"),
         (one().capability(9, 0), A100, "0", "capability 9.0, not 8.0"),
-        (GpuRequest::new(2), A100, "0,1", "1 GPUs, and it asked for 2"),
-        (one(), "No devices were found", "0", "0 GPUs"),
+        (GpuRequest::new(2), A100, "0,1", "too few GPUs (1), and it asked for 2"),
+        (one(), "No devices were found", "0", "too few GPUs (0)"),
         (one().card("a100"), MIXED, "1", "Tesla T4"),
         (one().card("a100"), MIXED, "GPU-bb", "Tesla T4"),
         (one().card("h100"), A100, "3", "another card"),
@@ -92,6 +99,13 @@ fn what_is_right_or_in_doubt_runs() {
     }
     assert_eq!(refusal(&one().card("t4"), &[("QUERY", MIXED)]), None);
     assert_eq!(refusal(&one().card("t4"), &[("HANGS", "1"), ("CUDA_VISIBLE_DEVICES", "0")]), None);
+}
+
+#[test]
+fn a_scripts_count_for_the_job_may_be_spread_over_nodes() {
+    let script = hpc_slurm::batch::Source::new("#!/bin/sh\n#SBATCH --gpus=8\n");
+    let gpus = hpc_slurm::batch::read(&script).unwrap().spec.gpus.unwrap();
+    assert_eq!(refusal(&gpus, &[("QUERY", A100), ("CUDA_VISIBLE_DEVICES", "0")]), None);
 }
 
 fn captured(name: &str) -> PathBuf {

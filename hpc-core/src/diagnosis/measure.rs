@@ -11,10 +11,8 @@ use crate::{
 /// A job that can only land on these GPUs. `None` where they are not the caller's to use.
 fn probe_for(inventory: &Inventory, class: &Class, kind: &Kind) -> Option<JobSpec> {
     let mut gpus = GpuRequest::new(1);
-    match &kind.gpus.card {
-        Some(name) => gpus.cards.push(name.clone()),
-        None => (gpus.mig, gpus.vendor) = (kind.facts.slice.clone(), kind.facts.vendor),
-    }
+    gpus.cards.extend(kind.gpus.card.clone());
+    (gpus.mig, gpus.vendor) = (kind.facts.slice.clone(), kind.facts.vendor);
     let mut spec = JobSpec::new("true")
         .name("hpc-probe")
         .gpus(gpus)
@@ -72,10 +70,9 @@ pub(crate) async fn measure_gpus(client: &Client, stop: impl Future<Output = ()>
         Err(error) => Finding::from_error(&format!("{title}: the probe was refused"), error),
         Ok(record) => match record.seen_gpus.first() {
             Some(seen) => Finding::new(Severity::Ok, format!("{title}: it is {seen}")),
-            None if record.started.is_none() => Finding::new(
-                Severity::Note,
-                format!("{title}: the probe did not start in time, and was cancelled"),
-            ),
+            None if record.started.is_none() => {
+                Finding::new(Severity::Note, format!("{title}: the probe had not started, and was cancelled"))
+            }
             None => Finding::new(Severity::Note, format!("{title}: the probe could not tell"))
                 .fix("it needs nvidia-smi on the node's PATH, and a state folder that the node can write"),
         },

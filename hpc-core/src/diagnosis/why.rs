@@ -148,7 +148,7 @@ fn explain_start_failure(failure: StartFailure) -> (Cause, &'static str) {
         StartFailure::Module => (Cause::ModuleFailed, "`module avail` on the cluster lists the modules"),
         StartFailure::Gpu => (
             Cause::WrongGpu,
-            "submit it again, and it goes by what was found; tell the site if its listing is wrong",
+            "tell the site; a new submission avoids a node with the wrong card, and one with too few has to be excluded",
         ),
         StartFailure::Setup => (Cause::SetupFailed, "try the line in bash on the cluster"),
     }

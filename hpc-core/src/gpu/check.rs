@@ -38,7 +38,10 @@ impl GpuCheck {
         let wish = Wish::new(request);
         let count = match (request.scope, layout.nodes) {
             _ if matches!(request.mode, GpuMode::Shared | GpuMode::Mps) => 1,
-            (scope, Some(1)) => scope.per_node(request.count, layout.tasks, 1),
+            // A script's own option leaves the scheduler free to add nodes.
+            (scope, Some(1)) if request.as_written.is_none() => {
+                scope.per_node(request.count, layout.tasks, 1)
+            }
             (GpuScope::Job, _) => 1,
             _ => request.count,
         };

@@ -12,7 +12,7 @@ pub struct SeenGpu {
     pub name: String,
     /// The memory that it reports. A MIG slice has its own in its name.
     pub memory: Option<Memory>,
-    /// The MIG slice that it is, such as `1g.10gb`.
+    /// The MIG slice that it is, such as `1g.10gb`, or `mig` where the job was given a divided card.
     pub slice: Option<String>,
     /// Its compute capability, where the job asked for one.
     pub capability: Option<ComputeCapability>,

@@ -5,7 +5,7 @@
 # Each entry of hpc_gpus is NAME|MIB|SLICE|CAPABILITY, with what is not known left empty.
 
 hpc_check_gpus() {
-    local gpu fault='' found='' vendor='' is_count_sure=''
+    local gpu fault='' found='' vendor='' is_count_sure='' is_node_mixed=''
     hpc_gpus=()
     if [ "$hpc_gpu_vendor" = amd ]; then
         hpc_read_amd_gpus || hpc_read_nvidia_gpus
@@ -19,7 +19,7 @@ hpc_check_gpus() {
     done
     hpc_report_gpu
     if [[ -z $fault && -n $is_count_sure ]] && ((${#hpc_gpus[@]} < hpc_gpu_count)); then
-        found="${#hpc_gpus[@]} GPUs" fault="it asked for $hpc_gpu_count"
+        found="too few GPUs (${#hpc_gpus[@]})" fault="it asked for $hpc_gpu_count"
     fi
     [ -z "$fault" ] || hpc_fail gpu "on ${hpc_node:-$HOSTNAME} the job was given $found, and $fault"
 }
@@ -30,11 +30,12 @@ hpc_judge_gpu() {
     mib=${rest%%|*} rest=${rest#*|}
     slice=${rest%|*} capability=${rest#*|}
     found=$name${slice:+ MIG $slice}${mib:+ with $mib MiB}
+    found=${found/%MIG mig/in MIG mode}
     [ -z "$hpc_gpu_cards" ] || hpc_find_card "$name"
     if [[ -n $slice && -z $hpc_gpu_takes_slice ]]; then
         fault='it asked for a whole card'
     elif [[ -n $card && " $hpc_gpu_cards " != *" $card "* || ${hpc_gpu_vendor:-$vendor} != "$vendor" ]]; then
-        fault='it asked for another card'
+        fault="it asked for another card: ${hpc_gpu_cards:-one by $hpc_gpu_vendor}"
     elif { [[ $slice =~ ([0-9]+)gb ]] && ((BASH_REMATCH[1] < hpc_gpu_gib)); } || [[ -n $mib && $mib -lt $hpc_gpu_mib ]]; then
         fault="it asked for ${hpc_gpu_gib}G"
     elif [[ -n $capability && -n $hpc_gpu_capability ]] && ((${capability/./} < ${hpc_gpu_capability/./})); then
@@ -58,7 +59,7 @@ hpc_find_card() {
 
 # Sets `output`. A sick driver hangs its tool, which is then left behind.
 hpc_nvidia_smi() {
-    local fd pid PATH=$hpc_jobs_path:$PATH
+    local fd pid PATH=${HPC_ENV_PATH:+$HPC_ENV_PATH:}$hpc_jobs_path:$PATH
     output=''
     hash nvidia-smi 2>/dev/null || return
     exec {fd}< <(exec nvidia-smi "$@" </dev/null 2>&1)
@@ -87,7 +88,8 @@ hpc_read_nvidia_gpus() {
         [[ $line =~ $row ]] || { is_whole=''; continue; }
         index=$((10#${BASH_REMATCH[1]}))
         all[index]="${BASH_REMATCH[3]}|${BASH_REMATCH[4]}||${BASH_REMATCH[7]}" uuids[index]=${BASH_REMATCH[2]}
-        [[ ${BASH_REMATCH[5]} != Enabled* ]] || has_slices=1
+        # Of a card in MIG mode, a job can only use some slice.
+        [[ ${BASH_REMATCH[5]} != Enabled* ]] || has_slices=1 all[index]="${BASH_REMATCH[3]}||mig|${BASH_REMATCH[7]}"
     done
     ((index >= 0)) || return
     vendor=nvidia
@@ -103,6 +105,9 @@ hpc_read_nvidia_gpus() {
 # Picks from `all` what a list of indices or UUIDs names.
 hpc_select_gpus() {
     local entry index
+    for entry in "${all[@]}"; do [ "$entry" = "${all[*]: -1}" ] || is_node_mixed=1; done
+    # With no list and cards of several kinds, nothing says which are the job's.
+    [[ -n $1 || -z $is_node_mixed ]] || return
     is_count_sure=1
     for entry in ${1//[^A-Za-z0-9-]/ }; do
         for index in "${!all[@]}"; do
@@ -116,10 +121,6 @@ hpc_select_gpus() {
         return
     done
     [ -n "$1" ] || hpc_gpus=("${all[@]}")
-    # With no list and cards of several kinds, nothing says which are the job's.
-    for entry in "${all[@]}"; do
-        [[ -n $1 || $entry = "${hpc_gpus[0]}" ]] || { hpc_gpus=() is_count_sure=''; break; }
-    done
 }
 
 # Only the short listing has the slices. Their count is not checked, since they have had two kinds of name.
@@ -151,6 +152,8 @@ hpc_read_amd_gpus() {
         # A card that is not in the catalogue may be the processor's own graphics.
         [[ $hpc_amd_ids =~ \ ${BASH_REMATCH[1]}=([^ ]+) ]] || return
         name="AMD Instinct ${BASH_REMATCH[1]}"
+        # Some MI250X have the MI250's id, and only more compute units.
+        [[ $name != *MI250 || $text != *'simd_count 440'* ]] || name+=X
         for bank in "$nodes/$number"/mem_banks/*/properties; do
             { read -r -d '' text <"$bank"; } 2>/dev/null
             [[ $text =~ heap_type\ [12].size_in_bytes\ ([0-9]+) ]] && mib=$((mib + (BASH_REMATCH[1] >> 20)))
@@ -169,6 +172,8 @@ hpc_read_amd_gpus() {
 hpc_report_gpu() {
     local gpu known='' line=${hpc_node:-$HOSTNAME}$'\t'$hpc_gpu_type$'\t'${hpc_gpus[0]}$'\t'
     [[ -n $hpc_gpu_reports && ${#hpc_gpus[@]} -gt 0 ]] || return 0
+    # Where one name covers several cards, this job's say nothing of the next one's.
+    [[ -z $is_node_mixed || -n $hpc_gpu_type ]] || return 0
     for gpu in "${hpc_gpus[@]}"; do [ "$gpu" = "${hpc_gpus[0]}" ] || return 0; done
     {
         read -r -d '' known <"$hpc_gpu_reports"

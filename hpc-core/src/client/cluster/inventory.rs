@@ -100,7 +100,9 @@ impl Cluster {
         if site.capabilities.opens_logs {
             submission.workdir_presence = site.presence_of(submission.workdir().as_ref()).await;
         }
-        if submission.gpu_check.is_some() && submission.clusters(site.rules()).is_none() {
+        // A slice that the scheduler cuts for one job says nothing of the card.
+        let gets_a_cut = submission.gpus().is_some_and(|plan| plan.mig.is_some());
+        if submission.gpu_check.is_some() && !gets_a_cut && submission.clusters(site.rules()).is_none() {
             submission.gpu_reports = site.gpu_reports().and_then(|path| path.to_str().map(Into::into));
         }
         submission.remote_home = site.remote_home().map(Into::into);
