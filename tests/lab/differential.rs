@@ -176,9 +176,12 @@ async fn generated_specs_ask_for_the_same_either_way() {
     for (seed, (ids, expected)) in ids.iter().zip(expected).enumerate() {
         let jobs = ids.map(|id| &shown[&id]);
         let lacks = |(field, value): &(&str, String)| {
-            !jobs
-                .iter()
-                .all(|job| job.get(*field).is_some_and(|shown| shown.replace('=', ":").ends_with(value)))
+            // A GPU request adds the nodes that have other cards to those that the spec excludes.
+            let has_it = |shown: &String| match *field {
+                "ExcNodeList" => shown.split(',').any(|host| host == value),
+                _ => shown.replace('=', ":").ends_with(value),
+            };
+            !jobs.iter().all(|job| job.get(*field).is_some_and(has_it))
         };
         let missing = expected
             .iter()
