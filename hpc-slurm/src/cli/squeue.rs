@@ -152,7 +152,7 @@ impl Slurm {
     async fn squeue_text(&self, cluster: Option<&str>, options: Vec<String>) -> Result<String> {
         let args = ["--states=all".to_owned()].into_iter().chain(options);
         match self.read(self.prepare("squeue", cluster, args)).await {
-            Ok(output) => Ok(String::from_utf8_lossy_owned(output.stdout)),
+            Ok(output) => Ok(output.text().into_owned()),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
             Err(error) => Err(error),
         }
