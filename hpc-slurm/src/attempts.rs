@@ -43,8 +43,11 @@ pub(crate) struct StepEnd {
 impl StepEnd {
     /// With `OverMemoryKill`, Slurm cancels a step that is over its memory, and says only that the job failed.
     pub(crate) fn note_memory_kill(&self, record: &mut JobRecord) {
-        // Before 25.05, sacct's text gives the code 137 as 9.
-        let was_killed = record.signal == Some(9) || matches!(record.exit_code, Some(9 | 137));
+        // Before 25.05, sacct's text gives the code 137 as 9. The slurmrestd of 22.05 gives no code at all.
+        let was_killed = matches!(
+            (record.signal, record.exit_code),
+            (Some(9), _) | (_, Some(9 | 137)) | (None, None | Some(0))
+        );
         let is_over = self.peak.zip(self.limit).is_some_and(|(peak, limit)| peak * self.tasks > limit);
         let is_the_cause =
             self.state == JobState::OutOfMemory || (self.state == JobState::Cancelled && is_over);
