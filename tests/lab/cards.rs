@@ -5,13 +5,8 @@ use crate::{Lab, common::assert_has};
 impl Lab {
     /// Every node answers with four of this card, or with whatever else the text is.
     fn nodes_have(&mut self, card: &str) {
-        self.write(
-            "tools/nvidia-smi",
-            format!("#!/bin/sh\nfor i in 0 1 2 3; do echo \"$i, GPU-$i, {card}\"; done\n"),
-        );
-        self.out("chmod +x tools/nvidia-smi");
-        let path = format!("{}:{}", self.path("tools").display(), self.variable("PATH"));
-        self.place.set("PATH", path);
+        let script = format!("#!/bin/sh\nfor i in 0 1 2 3; do echo \"$i, GPU-$i, {card}\"; done\n");
+        self.put_on_path("nvidia-smi", &script);
     }
 }
 

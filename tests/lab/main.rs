@@ -44,6 +44,14 @@ fn slurm_lab(args: &str) -> String {
 }
 
 impl Lab {
+    /// Writes a script that is found before any other program of its name.
+    fn put_on_path(&mut self, name: &str, script: &str) {
+        self.write(&format!("tools/{name}"), script);
+        self.out("chmod +x tools/*");
+        let path = format!("{}:{}", self.path("tools").display(), self.variable("PATH"));
+        self.place.set("PATH", path);
+    }
+
     /// `options` are those of `slurm-lab up`.
     fn up(options: &str) -> Self {
         Self::up_in(Place::bare(), options)

@@ -28,10 +28,7 @@ impl Lab {
     /// Puts a wrapper in front of one of Slurm's commands, which it has as `$REAL`.
     fn wrap(&mut self, name: &str, body: &str) {
         let real = self.out(&format!("command -v {name}"));
-        self.write(&format!("wrappers/{name}"), format!("#!/bin/bash\nREAL={real}\n{body}\n"));
-        self.out("chmod +x wrappers/*");
-        let path = format!("{}:{}", self.path("wrappers").display(), self.variable("PATH"));
-        self.place.set("PATH", path);
+        self.put_on_path(name, &format!("#!/bin/bash\nREAL={real}\n{body}\n"));
     }
 }
 
