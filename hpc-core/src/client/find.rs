@@ -109,7 +109,8 @@ async fn list_with_label(parts: &Parts, label: &str, noted: &[Submitted]) -> Res
     // The default cluster may be one of those, and its jobs then have two ids.
     let identity = |record: &JobRecord| (record.id.number(), Tag::of(record));
     let named: BTreeSet<_> = records.iter().map(identity).collect();
-    let own = list_on(&parts.cluster, None).await?;
+    let mut own = list_on(&parts.cluster, None).await?;
+    fate::restore_tags_of_other_routes(&parts.cluster, &mut own).await;
     records.extend(own.into_iter().filter(|record| !named.contains(&identity(record))));
     records.retain(|record| Tag::of(record).is_some_and(|tag| tag.label() == label));
     Ok(records)

@@ -65,6 +65,28 @@ impl Namesakes {
         }
     }
 
+    /// The same user's stores under other names, which have been used with a controller on this host.
+    pub(crate) async fn under_other_names(&self, address: &ClusterAddress) -> Vec<Store> {
+        let own = self.folder.clone();
+        let folders = blocking(move || {
+            let user = |folder: &Path| Some(folder.file_name()?.to_str()?.split_once('@')?.0.to_owned());
+            let all = fs::read_dir(own.with_file_name(""))?.flatten().map(|entry| entry.path());
+            Ok(Vec::from_iter(all.filter(|other| *other != own && user(other) == user(&own))))
+        });
+        let is_here = |other: &ClusterAddress| other.host.is_some() && other.may_be(address);
+        let mut stores = Vec::new();
+        for folder in folders.await.unwrap_or_default() {
+            let journal = self.journal.with_file_name(folder.file_name().unwrap_or_default());
+            let others = Self { folder, journal };
+            for candidate in others.candidates().await.unwrap_or_default() {
+                if candidate.addresses.iter().any(is_here) {
+                    stores.push(Store::in_folder(candidate.path, others.journal.clone()));
+                }
+            }
+        }
+        stores
+    }
+
     /// The store that this address would begin. Processes that do so at once get the same.
     pub(crate) fn founded_at(&self, address: &ClusterAddress) -> Candidate {
         let name = checksum::of(&serde_json::to_vec(address).unwrap_or_default());

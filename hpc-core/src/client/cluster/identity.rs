@@ -40,6 +40,16 @@ pub(super) async fn find_store(cluster: &Cluster) -> Result<OwnStore> {
     })
 }
 
+impl Cluster {
+    /// The stores that may be this cluster's too. One that is reached by a route that does not tell its name has two.
+    pub(in crate::client) async fn stores_under_other_names(&self) -> Vec<Store> {
+        let Ok(site) = self.site().await else { return Vec::new() };
+        let Some(state) = &site.state_folder else { return Vec::new() };
+        let namesakes = Namesakes::new(state, &user(site).await, &site.identity.name);
+        namesakes.under_other_names(&site.identity.address).await
+    }
+}
+
 /// By name, as a token gives it, so that keys are the same however the cluster is reached.
 async fn user(site: &Site) -> String {
     if let Some(user) = site.capabilities.user.as_ref().or(site.remote_user.as_ref()) {

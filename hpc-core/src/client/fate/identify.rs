@@ -49,13 +49,40 @@ pub(in crate::client) async fn restore_tags(cluster: &Cluster, records: &mut [Jo
     }
 }
 
+/// As [`restore_tags`], for jobs that were sent by a route on which the cluster has another name.
+///
+/// Such a store may be another cluster's after all, so only a job of the same name and age is taken for its own.
+pub(in crate::client) async fn restore_tags_of_other_routes(cluster: &Cluster, records: &mut [JobRecord]) {
+    let is_rewritten = |record: &&mut JobRecord| record.comment.is_some() && Tag::of(record).is_none();
+    let mut untagged: Vec<_> = records.iter_mut().filter(is_rewritten).collect();
+    if untagged.is_empty() {
+        return;
+    }
+    for store in cluster.stores_under_other_names().await {
+        let ids: Vec<JobId> = untagged.iter().map(|record| record.id.whole()).collect();
+        let noted = store.read(move |notes| notes.latest_with_ids(&ids)).await.unwrap_or_default();
+        for record in &mut untagged {
+            if let Some(submitted) = noted.get(&record.id.whole())
+                && fit(submitted, record) == Match::Yes
+            {
+                record.tag = Some(submitted.tag.clone());
+            }
+        }
+    }
+}
+
+fn fit(submitted: &Submitted, record: &JobRecord) -> Match {
+    if submitted.intent.array.is_some() != record.id.index().is_some() {
+        return Match::No;
+    }
+    Subject::new(record.id.clone(), Arc::new(origin_of(submitted, None))).matches(record, Source::Queue)
+}
+
 /// Whether a job in the queue that has no tag has the shape, name and age of a submission.
 pub(in crate::client) fn fits_without_tag(submitted: &Submitted, record: &JobRecord) -> bool {
-    let subject = Subject::new(record.id.clone(), Arc::new(origin_of(submitted, None)));
     // With clocks apart, only a comment hints that the site has written over ours.
     let least = if record.comment.is_some() { Match::Likely } else { Match::Yes };
-    submitted.intent.array.is_some() == record.id.index().is_some()
-        && subject.matches(record, Source::Queue) >= least
+    fit(submitted, record) >= least
 }
 
 /// For each id, its job or each of its tasks, with what has become of it.

@@ -11,7 +11,9 @@ use std::{sync::Arc, time::Duration};
 pub(super) use gather::{
     found_logs, investigate, mark_memory_kills, note_ends, notes_of, of_listed, query_for, with_own_word,
 };
-pub(super) use identify::{fits_without_tag, identify, origin_of, restore_tags};
+pub(super) use identify::{
+    fits_without_tag, identify, origin_of, restore_tags, restore_tags_of_other_routes,
+};
 pub(super) use subject::Subject;
 
 use super::cluster::retry::is_an_outage;
