@@ -62,7 +62,7 @@ pub use inventory::{Node, NodeGpus, NodeState, Shares};
 pub use local::{Local, LocalGpu};
 pub use profile::Profile;
 pub use queue::{Queue, QueueAccess, Restriction};
-pub use record::{AllocatedGpus, JobRecord, JobState, Outcome, StartFailure};
+pub use record::{AllocatedGpus, FailedRank, JobRecord, JobState, Outcome, StartFailure};
 pub use signal::Signal;
 pub use spec::{
     Array, Condition, ContentKeys, Dependency, EnvValue, HostMemory, JobSpec, Launcher, Native, Program,

@@ -6,6 +6,8 @@ use crate::{JobId, Result, spec::validate::path_text};
 ///
 /// In a spec, `{id}` is the job's id. In an array that is the task's own, such as `41_3`, unless the path
 /// has `{index}` too, and then it is `41`. Either way no two tasks share a file.
+///
+/// `{rank}` gives each rank of a distributed job a log. That of rank 0 is also the job's own.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct LogPath(Vec<PathPart>);
 
@@ -19,6 +21,8 @@ enum PathPart {
     Number,
     /// The array index.
     Index,
+    /// The rank.
+    Rank,
 }
 
 impl LogPath {
@@ -44,6 +48,9 @@ impl LogPath {
             } else if let Some(after) = rest.strip_prefix("index}") {
                 parts.extend([PathPart::Text(std::mem::take(&mut text)), PathPart::Index]);
                 rest = after;
+            } else if let Some(after) = rest.strip_prefix("rank}") {
+                parts.extend([PathPart::Text(std::mem::take(&mut text)), PathPart::Rank]);
+                rest = after;
             } else {
                 text.push('{');
             }
@@ -64,8 +71,20 @@ impl LogPath {
             PathPart::Text(text) => escape(text),
             PathPart::Number => number.to_owned(),
             PathPart::Index => index.to_owned(),
+            PathPart::Rank => "0".to_owned(),
         });
         parts.collect()
+    }
+
+    /// The pieces between which the rank goes. A path with no rank is one piece.
+    pub(crate) fn split_at_rank(&self) -> Vec<Self> {
+        self.0.split(|part| *part == PathPart::Rank).map(|parts| Self(parts.to_vec())).collect()
+    }
+
+    /// The file of one rank of this job or task.
+    pub(crate) fn for_rank(&self, id: &JobId, rank: u32) -> PathBuf {
+        let pieces = self.split_at_rank().into_iter().map(|piece| piece.for_job(id).display().to_string());
+        pieces.collect::<Vec<_>>().join(&rank.to_string()).into()
     }
 
     /// The file of this job or task.

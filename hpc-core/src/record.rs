@@ -128,6 +128,24 @@ impl fmt::Display for StartFailure {
     }
 }
 
+/// The first rank of a distributed job to fail. The job has its exit code.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct FailedRank {
+    /// The rank.
+    pub rank: u32,
+    /// The node that it ran on.
+    pub node: String,
+}
+
+impl FailedRank {
+    /// Reads `RANK NODE`, as the job script writes it.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let (rank, node) = text.split_once(' ')?;
+        Some(Self { rank: rank.parse().ok()?, node: node.to_owned() })
+    }
+}
+
 /// GPUs of one card that a job was given or asks for, over all its nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -162,6 +180,9 @@ pub struct JobRecord {
     /// For a job that failed before its program started, the cause.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start_failure: Option<StartFailure>,
+    /// For a distributed job that failed, the rank that did so first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_rank: Option<Box<FailedRank>>,
     /// How many times it has been requeued.
     pub attempt: u32,
     /// The job's name.
@@ -226,6 +247,7 @@ impl JobRecord {
             exit_code: None,
             signal: None,
             start_failure: None,
+            failed_rank: None,
             attempt: 0,
             name: None,
             key: None,

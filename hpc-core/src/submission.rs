@@ -72,9 +72,10 @@ impl fmt::Debug for PackedTask {
 
 impl Submission {
     /// Checks a spec and settles its paths.
-    pub(crate) fn new(spec: JobSpec, rules: &Rules) -> Result<Self> {
+    pub(crate) fn new(mut spec: JobSpec, rules: &Rules) -> Result<Self> {
         spec.validate()?;
         rules.check(&spec)?;
+        spec.spread_ranks()?;
         let workdir = Path::new("/").join(spec.workdir.as_deref().unwrap_or(Path::new("")));
         let workdir = path_text("workdir", &workdir)?.to_owned();
         let logs = [&spec.stdin, &spec.stdout, &spec.stderr].map(Option::as_deref);
@@ -147,6 +148,12 @@ impl Submission {
     /// Whether several specs were packed into this one array.
     pub fn is_packed(&self) -> bool {
         !self.packed.is_empty()
+    }
+
+    /// Whether a launcher starts a copy of the job script for each task, and not the program itself.
+    pub fn has_script_for_each_task(&self) -> bool {
+        let spec = &self.spec;
+        spec.distributed || (spec.launcher.is_some() && matches!(spec.program, Program::Script(_)))
     }
 
     /// Whether the packed specs name different logs, which the job script then opens.

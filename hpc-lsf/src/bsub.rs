@@ -196,8 +196,9 @@ impl Lsf {
         let spec = submission.spec();
         let settings = self.settings().await?;
         let mut options = options(submission, settings, self.begin(spec.start_time).await?)?;
-        let mut dialect =
-            Dialect::new("$LSB_JOBID", "$((LSB_JOBINDEX - 1))", vec!["blaunch".into(), "-z".into()]);
+        // Without -no-shell, a shell on the other host would read the program's arguments.
+        let launcher = ["blaunch", "-no-shell", "-z"].map(String::from).into();
+        let mut dialect = Dialect::new("$LSB_JOBID", "$((LSB_JOBINDEX - 1))", launcher);
         // LSF itself would hold the output back until the end, and mix its report into it.
         dialect.redirects = !leave_streams_to_lsf(&mut options, submission);
         dialect.functions.push(include_str!("job.sh"));
@@ -219,6 +220,10 @@ impl Lsf {
             r#""$(if [ -r "$LSB_DJOB_HOSTFILE" ]; then tr '\n' ' ' <"$LSB_DJOB_HOSTFILE"; else echo "$LSB_HOSTS"; fi)""#,
         );
         dialect.times_warning = !lsf_can_warn(spec);
+        if spec.distributed {
+            dialect.functions.push(include_str!("ranks.sh"));
+            dialect.launcher_hosts = None;
+        }
         if spec.layout().tasks == 1 {
             (dialect.launcher, dialect.launcher_hosts) = (Vec::new(), None);
         }

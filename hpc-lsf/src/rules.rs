@@ -48,6 +48,7 @@ impl Lsf {
             TimeLimit,
             StartTime,
             TaskLauncher,
+            Distributed,
             NodeFeatures,
             ExcludedNodes,
             Exclusive,

@@ -56,6 +56,7 @@ impl Slurm {
             TimeLimit,
             StartTime,
             TaskLauncher,
+            Distributed,
             NodeFeatures,
             ExcludedNodes,
             Exclusive,

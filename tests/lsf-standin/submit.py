@@ -82,7 +82,10 @@ def control(command: str, args: list[str]) -> int:
 
 
 def blaunch(args: list[str]) -> int:
+    has_shell = args[:1] != ["-no-shell"]
+    args = args if has_shell else args[1:]
     if args[:1] != ["-z"] or len(args) < 3:
-        raise Refusal("Usage: blaunch -z hosts command")
-    tasks = [subprocess.Popen(args[2:]) for _ in args[1].split()]
-    return max(task.wait() for task in tasks)
+        raise Refusal("Usage: blaunch [-no-shell] -z hosts command")
+    command = ["/bin/sh", "-c", " ".join(args[2:])] if has_shell else args[2:]
+    tasks = [subprocess.Popen(command) for _ in args[1].split()]
+    return max(code if code >= 0 else 128 - code for code in [task.wait() for task in tasks])

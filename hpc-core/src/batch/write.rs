@@ -2,7 +2,7 @@ use std::{collections::BTreeSet, fmt::Write};
 
 use super::Syntax;
 use crate::{
-    ErrorKind, GpuMode, JobSpec, Launcher, LogPath, Profile, Program, Result, Rules, Submission,
+    Error, ErrorKind, GpuMode, JobSpec, Launcher, LogPath, Profile, Program, Result, Rules, Submission,
     shell::{join, quote},
 };
 
@@ -27,6 +27,7 @@ impl Syntax {
         directives: impl Fn(&Submission) -> Result<Vec<String>>,
     ) -> Result<Written> {
         let (mut spec, mut remarks, family) = (spec.clone(), Vec::new(), self.family);
+        refuse_what_needs_the_job_script(&spec)?;
         spec.workdir = None;
         for option in spec.native.extract_if(.., |option| option.family != family) {
             let value = option.value.iter().fold(String::new(), |_, value| format!(" with {value:?}"));
@@ -151,6 +152,20 @@ impl Syntax {
             false => self.launchers.contains(&word).then(|| word.to_owned()),
         };
         words.filter_map(named).collect()
+    }
+}
+
+/// A script with plain directives has no job script to do these.
+fn refuse_what_needs_the_job_script(spec: &JobSpec) -> Result<()> {
+    let fields = [
+        ("distributed", spec.distributed),
+        ("launcher_options", !spec.launcher_options.is_empty()),
+        ("launcher", spec.launcher.is_some() && matches!(spec.program, Program::Script(_))),
+    ];
+    match fields.into_iter().find(|(_, is_set)| *is_set) {
+        Some((field, _)) => Err(Error::unsupported(field, "a plain batch script cannot say this")
+            .with_hint("submit the spec itself, or leave that out")),
+        None => Ok(()),
     }
 }
 

@@ -20,11 +20,13 @@ use crate::{Action, Error, JobId, JobQuery, JobRecord, JobState, Outcome, Result
 pub struct Job {
     pub(crate) client: Client,
     pub(super) tracked: Tracked,
+    /// The rank whose logs this handle reads.
+    pub(super) rank: u32,
 }
 
 impl Job {
     pub(super) fn new(client: &Client, tracked: Tracked) -> Self {
-        Self { client: client.clone(), tracked }
+        Self { client: client.clone(), tracked, rank: 0 }
     }
 
     /// The job itself, or an array's first task.

@@ -41,6 +41,13 @@ pub(super) fn is_device(path: &Path) -> bool {
 }
 
 impl Job {
+    /// A handle to the same job that reads the logs of one rank, where their paths have `{rank}`. Others read rank 0's.
+    ///
+    /// [`JobSpec::distributed`](crate::JobSpec::distributed()) has an example.
+    pub fn rank(&self, rank: u32) -> Self {
+        Self { rank, ..self.clone() }
+    }
+
     /// The file, on the cluster, that holds a stream.
     ///
     /// A name with one of the scheduler's own patterns, such as the node's, may be known only once the job starts.
@@ -76,7 +83,7 @@ impl Job {
     /// The path by the spec, else by the node, else by the scheduler's last record. It asks the scheduler nothing.
     pub(super) async fn known_log_path(&self, log: Log) -> Result<Option<PathBuf>> {
         if let Some(streams) = self.streams()?.filter(|streams| !streams.are_native) {
-            return Ok(Some(log.path_in(&streams).for_job(self.id())));
+            return Ok(Some(log.path_in(&streams).for_rank(self.id(), self.rank)));
         }
         let found = self.found_logs().await;
         if let Some(path) = found.and_then(|found| found.paths[log.index()].clone()) {

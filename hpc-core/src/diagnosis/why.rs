@@ -246,8 +246,13 @@ impl Job {
     /// ```
     pub async fn why(&self) -> Result<Why> {
         let record = self.status().await?;
-        let Explanation { cause, can_start, summary, hint } =
+        let Explanation { cause, can_start, mut summary, hint } =
             explain(&record, &self.client.capabilities().await?.rules);
+        let mut rank = 0;
+        if let (Some(failed), None) = (&record.failed_rank, record.start_failure) {
+            summary = format!("rank {} on {} failed first: {summary}", failed.rank, failed.node);
+            rank = failed.rank;
+        }
         // The log of a job that never ran, or never opened it, is an earlier job's.
         let has_log = !record.nodes.is_empty() || record.exit_code.is_some();
         let has_log =
@@ -255,7 +260,7 @@ impl Job {
         let has_gone_wrong = has_log && record.state.is_final() && record.state != JobState::Completed;
         let tail = match self.tasks().into_iter().find(|task| has_gone_wrong && task.state() == record.state)
         {
-            Some(task) => task.log_tail(Log::Stderr, 4096).await.ok().flatten(),
+            Some(task) => task.rank(rank).log_tail(Log::Stderr, 4096).await.ok().flatten(),
             None => None,
         };
         let last_lines = |tail: String| {

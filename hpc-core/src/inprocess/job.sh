@@ -1,7 +1,8 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154
 # The local backend's part of the job script. Descriptor 3 leads to the process that started the job.
 
-hpc_report_failure() { printf '\0%s\0%s' "$1" "$2" >&3; }
+hpc_report_failure() { printf '\0%s=%s\0' "$1" "$2" >&3; }
+hpc_report_rank() { printf '\0rank=%s\0' "$hpc_failed_rank" >&3; }
 
 hpc_before_program() { exec 3>&-; }
 

@@ -18,8 +18,8 @@ use tokio::{
 pub(crate) use ledger::Ledger;
 
 use crate::{
-    Action, Control, Family, Feature, JobId, JobState, Memory, Node, Queue, Reason, Result, Rules, Signal,
-    StartFailure, Submission, lock,
+    Action, Control, FailedRank, Family, Feature, JobId, JobState, Memory, Node, Queue, Reason, Result,
+    Rules, Signal, StartFailure, Submission, lock,
 };
 
 /// Where schedulers differ in what they do with a job.
@@ -87,6 +87,7 @@ pub(crate) fn rules(family: Family) -> Rules {
         TimeLimit,
         StartTime,
         TaskLauncher,
+        Distributed,
         NodeFeatures,
         ExcludedNodes,
         Exclusive,
@@ -135,6 +136,7 @@ pub(crate) struct Exit {
     pub(crate) verdict: Option<JobState>,
     pub(crate) reason: Option<String>,
     pub(crate) start_failure: Option<StartFailure>,
+    pub(crate) failed_rank: Option<Box<FailedRank>>,
     pub(crate) peak_memory: Option<Memory>,
 }
 

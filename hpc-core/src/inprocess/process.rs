@@ -13,7 +13,7 @@ use tokio::{
 
 use super::{Executor, Exit, Launch, Order};
 use crate::{
-    GpuVendor, LocalGpu, Signal, StartFailure, Submission,
+    FailedRank, GpuVendor, LocalGpu, Signal, StartFailure, Submission,
     runner::{EnvFilter, GroupGuard},
     script::{self, Dialect, JobScript, without_comments},
 };
@@ -27,6 +27,7 @@ pub(crate) fn script(submission: &Submission) -> JobScript {
     let dialect = Dialect {
         attempt: Some("$HPC_LOCAL_ATTEMPT"),
         redirects: true,
+        launcher_options_at: None,
         functions: vec![include_str!("job.sh")],
         ..Dialect::new("$HPC_LOCAL_JOB", "$HPC_LOCAL_INDEX", launcher)
     };
@@ -136,19 +137,23 @@ impl Processes {
         drop(guard);
         let mut exit = Exit { code: status.code(), signal: status.signal(), ..Exit::default() };
         if let (Some(report), Some(1..)) = (report, status.code()) {
-            read_start_failure(report, &mut exit).await;
+            read_reports(report, &mut exit).await;
         }
         Ok(exit)
     }
 }
 
-/// Reads what `hpc_report_failure` wrote: a kind and a message, after any complaint of bash's.
-async fn read_start_failure(report: ChildStderr, exit: &mut Exit) {
+/// Reads what `job.sh` has reported: each `NAME=VALUE` between NUL bytes, among any complaints of bash's.
+async fn read_reports(report: ChildStderr, exit: &mut Exit) {
     let mut bytes = Vec::new();
     let _ = timeout(Duration::from_millis(100), report.take(1 << 16).read_to_end(&mut bytes)).await;
-    let text = String::from_utf8_lossy(&bytes);
-    if let [_, kind, message] = text.splitn(3, '\0').collect::<Vec<_>>()[..] {
-        (exit.start_failure, exit.reason) = (StartFailure::named(kind), Some(message.to_owned()));
+    for (name, value) in String::from_utf8_lossy(&bytes).split('\0').filter_map(|entry| entry.split_once('='))
+    {
+        if name == "rank" {
+            exit.failed_rank = FailedRank::parse(value).map(Box::new);
+        } else if let Some(failure) = StartFailure::named(name) {
+            (exit.start_failure, exit.reason) = (Some(failure), Some(value.to_owned()));
+        }
     }
 }
 

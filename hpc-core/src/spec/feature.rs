@@ -36,6 +36,8 @@ pub enum Feature {
     StartTime,
     /// [`Launcher::Srun`], which starts a copy of the program for each task.
     TaskLauncher,
+    /// `distributed`.
+    Distributed,
     /// `features`.
     NodeFeatures,
     /// `excluded_nodes`.
@@ -77,6 +79,7 @@ impl Feature {
             modules: _,
             setup: _,
             script_file: _,
+            launcher_options: _,
             // Every backend's.
             name: _,
             workdir: _,
@@ -96,6 +99,7 @@ impl Feature {
             time_limit,
             start_time,
             launcher,
+            distributed,
             features,
             excluded_nodes,
             exclusive,
@@ -120,6 +124,7 @@ impl Feature {
             (Self::TimeLimit, time_limit.is_some()),
             (Self::StartTime, start_time.is_some()),
             (Self::TaskLauncher, *launcher == Some(Launcher::Srun)),
+            (Self::Distributed, *distributed),
             (Self::NodeFeatures, !features.is_empty()),
             (Self::ExcludedNodes, !excluded_nodes.is_empty()),
             (Self::Exclusive, *exclusive),
@@ -159,6 +164,7 @@ impl Feature {
             Self::TimeLimit => "time_limit",
             Self::StartTime => "start_time",
             Self::TaskLauncher => "launcher",
+            Self::Distributed => "distributed",
             Self::NodeFeatures => "features",
             Self::ExcludedNodes => "excluded_nodes",
             Self::Exclusive => "exclusive",
@@ -193,6 +199,7 @@ impl Feature {
             Self::TimeLimit => spec.time_limit = None,
             Self::StartTime => spec.start_time = None,
             Self::TaskLauncher => spec.launcher = None,
+            Self::Distributed => spec.distributed = false,
             Self::NodeFeatures => spec.features.clear(),
             Self::ExcludedNodes => spec.excluded_nodes.clear(),
             Self::Exclusive => spec.exclusive = false,

@@ -4,6 +4,7 @@ mod feature;
 mod key;
 mod layout;
 mod parts;
+mod ranks;
 mod script_file;
 pub(crate) mod validate;
 
@@ -30,7 +31,7 @@ use crate::{GpuRequest, JobId, Memory, Signal, format::Format};
 /// What to run and what it needs, in terms that every backend understands.
 ///
 /// Each field has a setter, and those for lists add one entry. What is left unset is left to the scheduler.
-/// Paths are literal, apart from `{id}` and `{index}` in those of the logs.
+/// Paths are literal, apart from `{id}`, `{index}` and `{rank}` in those of the logs.
 ///
 /// ```
 /// use hpc_core::{GpuRequest, JobSpec, Memory};
@@ -105,6 +106,12 @@ pub struct JobSpec {
     pub setup: Vec<String>,
     /// How the tasks are started.
     pub launcher: Option<Launcher>,
+    /// Options for the launcher, such as `--cpu-bind=none`. The local backend's own launcher has none, and ignores them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub launcher_options: Vec<String>,
+    /// Whether each task is a rank, which gets the variables that PyTorch reads. See [`distributed`](Self::distributed()).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub distributed: bool,
     /// Node features. A node needs one feature of each group.
     #[serde(default)]
     pub features: Vec<Vec<String>>,
@@ -195,6 +202,8 @@ impl JobSpec {
             modules: Vec::new(),
             setup: Vec::new(),
             launcher: None,
+            launcher_options: Vec::new(),
+            distributed: false,
             features: Vec::new(),
             excluded_nodes: Vec::new(),
             exclusive: false,
@@ -294,6 +303,34 @@ impl JobSpec {
     pub fn setup(mut self, line: impl Into<String>) -> Self {
         self.setup.push(line.into());
         self
+    }
+
+    /// Adds an option for the launcher.
+    pub fn launcher_option(mut self, option: impl Into<String>) -> Self {
+        self.launcher_options.push(option.into());
+        self
+    }
+
+    /// Sets whether the program runs once for each task, as the ranks of one training run.
+    ///
+    /// Each gets `MASTER_ADDR`, `MASTER_PORT`, `RANK`, `LOCAL_RANK`, `WORLD_SIZE`, `LOCAL_WORLD_SIZE` and `NODE_RANK`,
+    /// and sees all the job's GPUs on its node. With no count of tasks, there is one for each GPU. The first rank to
+    /// fail ends the job.
+    ///
+    /// ```
+    /// use hpc_core::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// let client = Client::new(Local::new().cpus(2).pretend_gpus("a100", 2));
+    /// let spec = JobSpec::shell("echo $RANK of $WORLD_SIZE").gpus(GpuRequest::new(2)).distributed(true);
+    /// let job = client.submit(spec.stdout(folder.path().join("{rank}.log"))).await?;
+    /// job.wait().await?;
+    /// assert_eq!(job.rank(1).logs(Log::Stdout).await?, "1 of 2\n");
+    /// # Ok(()) }
+    /// ```
+    pub fn distributed(self, distributed: bool) -> Self {
+        Self { distributed, ..self }
     }
 
     /// Requires a node feature.

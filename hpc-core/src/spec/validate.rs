@@ -58,6 +58,7 @@ impl JobSpec {
         self.validate_program()?;
         self.validate_names()?;
         self.validate_counts()?;
+        self.validate_ranks()?;
         self.validate_times()?;
         self.validate_paths()?;
         self.validate_env()?;
@@ -78,12 +79,21 @@ impl JobSpec {
         check_text("program", text, if is_script { Self::MAX_SCRIPT_BYTES } else { MAX_PATH_BYTES })?;
         self.args.iter().try_for_each(|arg| check_text("args", arg, MAX_WORD_BYTES))?;
         self.setup.iter().try_for_each(|line| check_text("setup", line, Self::MAX_SCRIPT_BYTES))?;
+        self.launcher_options
+            .iter()
+            .try_for_each(|word| check_text("launcher_options", word, MAX_WORD_BYTES))?;
+        // It reaches the other nodes in a variable.
+        if is_script && text.len() > MAX_WORD_BYTES && (self.launcher.is_some() || self.distributed) {
+            return refuse(
+                "program",
+                "a script for each task may hold 127 KiB",
+                "save it, and run that file as the program",
+            );
+        }
         match &self.launcher {
-            Some(_) if is_script => refuse(
-                "launcher",
-                "a script exists only on the job's first node",
-                "call the launcher inside the script, or run a program",
-            ),
+            None if !self.launcher_options.is_empty() && !self.distributed => {
+                refuse("launcher_options", "the job has no launcher", "set `launcher` or `distributed`")
+            }
             Some(Launcher::Command(words)) if words.is_empty() => {
                 refuse("launcher", "it is empty", "name a command, or leave the launcher out")
             }
@@ -230,6 +240,9 @@ impl JobSpec {
             let text = path_text(field, path)?;
             if is_pattern && self.array.is_none() && text.contains("{index}") {
                 return refuse(field, "it uses {index}, and the job is not an array", "use {id}");
+            }
+            if is_pattern && text.contains("{rank}") && (!self.distributed || field == "stdin") {
+                return refuse(field, "only the logs of a distributed job can use {rank}", "leave that out");
             }
         }
         Ok(())

@@ -194,8 +194,16 @@ fn translate(notes: &Notes<'_>, entries: Vec<Entry>) -> io::Result<(Draft, Chang
                 events.push((id, tag, TaskEvent::Cancelled));
             }
             Entry::Ended { id, tag, state, code, signal } => {
-                let end =
-                    NotedEnd { gpus: Vec::new(), state, code, signal, attempt: 0, failure: None, logs: None };
+                let end = NotedEnd {
+                    gpus: Vec::new(),
+                    rank: None,
+                    state,
+                    code,
+                    signal,
+                    attempt: 0,
+                    failure: None,
+                    logs: None,
+                };
                 events.push((id, tag, TaskEvent::Ended(end)));
             }
         }

@@ -75,6 +75,8 @@ pub(crate) struct NotedEnd {
     pub(crate) logs: Option<Box<FoundLogs>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) gpus: Vec<crate::SeenGpu>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) rank: Option<Box<crate::FailedRank>>,
 }
 
 impl NotedEnd {
@@ -87,6 +89,7 @@ impl NotedEnd {
             failure: record.start_failure.map(|failure| (failure, record.reason.clone().unwrap_or_default())),
             logs: logs.map(Box::new),
             gpus: record.seen_gpus.clone(),
+            rank: record.failed_rank.clone(),
         }
     }
 
@@ -98,6 +101,7 @@ impl NotedEnd {
             attempt: self.attempt,
             start_failure,
             seen_gpus: self.gpus.clone(),
+            failed_rank: self.rank.clone(),
             reason,
             ..JobRecord::new(id.clone(), self.state)
         }

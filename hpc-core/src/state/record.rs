@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{JobId, JobRecord, JobState, SeenGpu, Signal, StartFailure, hostlist};
+use crate::{FailedRank, JobId, JobRecord, JobState, SeenGpu, Signal, StartFailure, hostlist};
 
 /// What one attempt of a job says of itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +44,7 @@ pub(crate) struct End {
     pub(crate) signal: Option<Signal>,
     is_out_of_time: bool,
     failure: Option<(StartFailure, String)>,
+    rank: Option<Box<FailedRank>>,
 }
 
 struct Fields<'a>(&'a str);
@@ -114,6 +115,9 @@ impl Receipt {
         if let (JobState::Failed, Some((failure, message))) = (record.state, &end.failure) {
             (record.start_failure, record.reason) = (Some(*failure), Some(message.clone()));
         }
+        if record.state == JobState::Failed {
+            record.failed_rank.clone_from(&end.rank);
+        }
         record.without_placeholders()
     }
 }
@@ -125,6 +129,7 @@ impl End {
             code: fields.parsed("code")?,
             took: Duration::from_secs(seconds),
             signal: fields.parsed("signal"),
+            rank: fields.text("rank").and_then(|text| FailedRank::parse(&text)).map(Box::new),
             is_out_of_time: limit > 0 && seconds.saturating_add(2) >= limit,
             failure: fields
                 .text("failure")

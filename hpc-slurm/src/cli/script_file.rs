@@ -35,9 +35,9 @@ pub(super) async fn choose_route(
         return Route::Wrapped;
     };
     let text = String::from_utf8_lossy(bytes);
-    let Some(directives) =
-        batch::options_in(&text).filter(|_| text.starts_with("#!") && !submission.is_packed())
-    else {
+    let Some(directives) = batch::options_in(&text).filter(|_| {
+        text.starts_with("#!") && !submission.is_packed() && !submission.has_script_for_each_task()
+    }) else {
         return Route::Wrapped;
     };
 

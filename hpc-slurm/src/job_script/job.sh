@@ -2,7 +2,7 @@
 # Slurm's part of the job script.
 
 hpc_task_launcher=srun
-hpc_node=$SLURMD_NODENAME
+hpc_name_node() { hpc_node=${SLURMD_NODENAME:-$HOSTNAME}; }
 # What outlives a program is for the site's process tracker to kill or spare.
 hpc_leaves_processes=1
 

@@ -33,11 +33,10 @@ impl LogRules {
 /// The request for a job, and how its script must be written.
 pub(crate) fn prepare(submission: &Submission, rules: LogRules) -> Result<(SbatchOptions, Dialect)> {
     let (spec, mut job) = (submission.spec(), lower::lower(submission)?);
-    // Some releases' srun does not inherit the CPUs of each task from the job.
-    let cpus = spec.cpus_per_task.map(|cpus| format!("--cpus-per-task={cpus}"));
-    let launcher =
-        ["srun".into(), "--export=ALL".into()].into_iter().chain(cpus).chain(["--".into()]).collect();
+    let launcher = srun(submission);
+    let options_at = launcher.len() - 1;
     let mut dialect = Dialect::new("${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}", "$SLURM_ARRAY_TASK_ID", launcher);
+    dialect.launcher_options_at = Some(options_at);
     dialect.attempt = Some("${SLURM_RESTART_COUNT:-0}");
     dialect.nodes = Some("$SLURM_JOB_NODELIST");
     dialect.default_limit = Some("$((SLURM_JOB_END_TIME - SLURM_JOB_START_TIME))");
@@ -45,6 +44,9 @@ pub(crate) fn prepare(submission: &Submission, rules: LogRules) -> Result<(Sbatc
     dialect.makes_log_folders = rules.makes_folders;
     dialect.comments = burst_buffer_lines(&spec.program);
     dialect.functions.push(include_str!("job.sh"));
+    if spec.distributed {
+        dialect.functions.push(include_str!("ranks.sh"));
+    }
     if warns_by_term(&job) {
         dialect.functions.push("hpc_warns_by_term=1");
     }
@@ -75,6 +77,18 @@ pub(crate) fn prepare(submission: &Submission, rules: LogRules) -> Result<(Sbatc
         }
     };
     Ok((job, dialect))
+}
+
+/// The words that start each task. The last one ends the options.
+fn srun(submission: &Submission) -> Vec<String> {
+    let (spec, mut words) = (submission.spec(), vec!["srun".to_owned(), "--export=ALL".into()]);
+    // Some releases' srun does not inherit the CPUs of each task from the job.
+    words.extend(spec.cpus_per_task.map(|cpus| format!("--cpus-per-task={cpus}")));
+    if spec.distributed {
+        words.extend(["--distribution=block".into(), "--kill-on-bad-exit=1".into()]);
+    }
+    words.push("--".into());
+    words
 }
 
 /// Whether no other job can have written to its logs.

@@ -109,6 +109,9 @@ pub(crate) enum Command {
         /// Print standard error, where that is a file of its own
         #[arg(long)]
         stderr: bool,
+        /// Print this rank's log, where the path has {rank}
+        #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+        rank: u32,
     },
     /// Say why jobs wait, or why they failed
     Why {
@@ -250,12 +253,21 @@ pub(crate) struct JobArgs {
     /// How many tasks, in all
     #[arg(long, alias = "ntasks", value_name = "N")]
     tasks: Option<u32>,
+    /// How many tasks on each node
+    #[arg(long, alias = "ntasks-per-node", value_name = "N")]
+    tasks_per_node: Option<u32>,
     /// How many CPUs for each task
     #[arg(long, alias = "cpus", value_name = "N")]
     cpus_per_task: Option<u32>,
     /// Start a copy of the program for each task
     #[arg(long)]
     launcher: Option<LauncherName>,
+    /// An option for the launcher, such as --cpu-bind=none
+    #[arg(long, value_name = "OPTION", allow_hyphen_values = true)]
+    launcher_option: Vec<String>,
+    /// Start a copy for each task, with the variables that PyTorch reads [default tasks: one for each GPU]
+    #[arg(long)]
+    distributed: bool,
     /// Host memory for each node, such as 512M or 10G
     #[arg(long, alias = "mem", value_name = "SIZE", value_parser = parsed::<Memory>)]
     memory: Option<Memory>,
@@ -265,7 +277,7 @@ pub(crate) struct JobArgs {
     /// Where it runs
     #[arg(long, value_name = "DIR")]
     workdir: Option<PathBuf>,
-    /// The file for standard output; {id} and {index} are filled in
+    /// The file for standard output; {id}, {index} and {rank} are filled in
     #[arg(long, value_name = "FILE")]
     stdout: Option<PathBuf>,
     /// The file for standard error
@@ -368,6 +380,7 @@ impl JobArgs {
         set(&mut spec.qos, &self.qos);
         set(&mut spec.nodes, &self.nodes);
         set(&mut spec.tasks, &self.tasks);
+        set(&mut spec.tasks_per_node, &self.tasks_per_node);
         set(&mut spec.cpus_per_task, &self.cpus_per_task);
         set(&mut spec.time_limit, &self.time);
         set(&mut spec.workdir, &self.workdir);
@@ -380,6 +393,8 @@ impl JobArgs {
             LauncherName::Mpirun => Launcher::Mpirun,
         });
         set(&mut spec.launcher, &launcher);
+        spec.launcher_options.extend_from_slice(&self.launcher_option);
+        spec.distributed |= self.distributed;
         spec.gpus = self.gpu_request(spec.gpus.take());
         spec = self.env.iter().fold(spec, |spec, (name, value)| spec.env(name, value));
         awaited.iter().fold(self.module.iter().fold(spec, JobSpec::module), JobSpec::after)

@@ -171,6 +171,7 @@ pub(crate) async fn logs(
     id: JobId,
     follow: bool,
     stderr: bool,
+    rank: u32,
     out: Output,
 ) -> Result<u8> {
     let job = cluster.job(id).await?;
@@ -178,7 +179,7 @@ pub(crate) async fn logs(
         if job.is_array() && !out.json {
             output::print(&format!("==> {} <==\n", task.id()))?;
         }
-        let mut log = task.follow_logs(if stderr { Log::Stderr } else { Log::Stdout }).await?;
+        let mut log = task.rank(rank).follow_logs(if stderr { Log::Stderr } else { Log::Stdout }).await?;
         while let Some(mut bytes) = if follow { log.next().await? } else { log.next_written().await? } {
             if out.json {
                 bytes =

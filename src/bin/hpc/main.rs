@@ -61,9 +61,9 @@ async fn dispatch(global: &Global, command: Command) -> Result<u8> {
         Command::Release { ids } => control(Action::Release, ids).await,
         Command::Requeue { ids } => control(Action::Requeue, ids).await,
         Command::Signal { signal, ids } => control(Action::Signal(signal), ids).await,
-        Command::Logs { id, follow, stderr } => {
+        Command::Logs { id, follow, stderr, rank } => {
             let cluster = global.connect().await?;
-            jobs::logs(&cluster, cluster.parse_id(&id).await?, follow, stderr, out).await
+            jobs::logs(&cluster, cluster.parse_id(&id).await?, follow, stderr, rank, out).await
         }
         Command::Why { ids } => {
             let (cluster, ids) = global.connect_for(&ids).await?;

@@ -94,7 +94,8 @@ pub(crate) fn epoch(time: Option<SystemTime>) -> Option<u64> {
 pub(crate) fn job_object(job: &JobRecord) -> Value {
     json!({
         "id": job.id, "state": job.state, "exit_code": job.exit_code, "signal": job.signal, "reason": job.reason,
-        "start_failure": job.start_failure, "attempt": job.attempt, "name": job.name, "user": job.user, "queue": job.queue, "nodes": job.nodes, "gpus": job.gpus,
+        "start_failure": job.start_failure, "failed_rank": job.failed_rank,
+        "attempt": job.attempt, "name": job.name, "user": job.user, "queue": job.queue, "nodes": job.nodes, "gpus": job.gpus,
         "seen_gpus": job.seen_gpus, "key": job.key, "account": job.account, "qos": job.qos, "cpus": job.cpus, "requested_gpus": job.requested_gpus,
         "time_limit_seconds": job.time_limit.map(|limit| limit.as_secs()),
         "submitted": epoch(job.submitted), "started": epoch(job.started), "ended": epoch(job.ended),

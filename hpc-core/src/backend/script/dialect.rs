@@ -16,6 +16,8 @@ pub struct Dialect {
     pub default_limit: Option<&'static str>,
     /// The words that start a copy of the program for each task.
     pub launcher: Vec<String>,
+    /// Where among them the spec's own options go. With `None`, the launcher has no use for any.
+    pub launcher_options_at: Option<usize>,
     /// Bash for one more word after them, which names the hosts.
     pub launcher_hosts: Option<&'static str>,
     /// Whether the script opens the standard streams itself.
@@ -34,7 +36,7 @@ pub struct Dialect {
     pub script_name: &'static str,
     /// Comment lines for the top of the script, which the scheduler reads.
     pub comments: Vec<String>,
-    /// Bash that follows the shared functions, and redefines those at the end of `script/main.sh`.
+    /// Bash that follows the shared functions, and redefines those at the end of `script/main.sh` and `script/ranks.sh`.
     pub functions: Vec<&'static str>,
     /// How a packed job is kept from acting on its neighbours.
     pub own_task: Option<OwnTask>,
@@ -93,6 +95,7 @@ impl Dialect {
             nodes: None,
             default_limit: None,
             launcher,
+            launcher_options_at: Some(1),
             launcher_hosts: None,
             redirects: false,
             log_mode: LogMode::TruncateFirst,

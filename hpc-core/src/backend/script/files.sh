@@ -57,7 +57,7 @@ hpc_make_folder() {
 # The script has a folder to itself, so that nothing in /tmp is taken for a file beside it.
 hpc_write_script() {
     hpc_folder=''
-    if [ -n "$hpc_script" ]; then
+    if [[ -n $hpc_script && -z $hpc_starts_tasks ]]; then
         hpc_make_folder && printf %s "$hpc_script" >"$hpc_folder/$hpc_script_name" ||
             hpc_fail environment "cannot write the script to a temporary folder"
         hpc_command=("${hpc_interpreter[@]}" "$hpc_folder/$hpc_script_name" "${hpc_command[@]}")

@@ -21,7 +21,7 @@ hpc_check_gpus() {
     if [[ -z $fault && -n $is_count_sure ]] && ((${#hpc_gpus[@]} < hpc_gpu_count)); then
         found="too few GPUs (${#hpc_gpus[@]})" fault="it asked for $hpc_gpu_count"
     fi
-    [ -z "$fault" ] || hpc_fail gpu "on ${hpc_node:-$HOSTNAME} the job was given $found, and $fault"
+    [ -z "$fault" ] || hpc_fail gpu "on $hpc_node the job was given $found, and $fault"
 }
 
 # Sets `fault` and `found` if this GPU is less than was asked for.
@@ -170,7 +170,7 @@ hpc_read_amd_gpus() {
 
 # Tells later submissions what this node has: see gpu/learnt.rs.
 hpc_report_gpu() {
-    local gpu known='' line=${hpc_node:-$HOSTNAME}$'\t'$hpc_gpu_type$'\t'${hpc_gpus[0]}$'\t'
+    local gpu known='' line=$hpc_node$'\t'$hpc_gpu_type$'\t'${hpc_gpus[0]}$'\t'
     [[ -n $hpc_gpu_reports && ${#hpc_gpus[@]} -gt 0 ]] || return 0
     # Where one name covers several cards, this job's say nothing of the next one's.
     [[ -z $is_node_mixed || -n $hpc_gpu_type ]] || return 0

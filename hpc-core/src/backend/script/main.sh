@@ -13,15 +13,26 @@ hpc_main() {
     unset SLURM_JWT
     # The job's PATH may lack the system's tools, or have others of their names.
     hpc_jobs_path=$PATH PATH=/usr/bin:/bin:$PATH
+    printf -v hpc_started '%(%s)T' -1
     hpc_pass_fence || exit 1
     hpc_read_earlier_attempt
+    hpc_name_node
     hpc_enter_workdir
     hpc_open_logs
     hpc_write_start_record
+    [ -z "$hpc_ranks" ] || hpc_prepare_for_ranks
+    hpc_run_program
+    [ -z "$hpc_ranks" ] || hpc_find_failed_rank
+    hpc_write_end_record
+    hpc_exit
+}
+
+# Returns once the program has ended, with its code in hpc_code.
+hpc_run_program() {
     hpc_write_script
     exec {hpc_stdin_fd}<&0 {hpc_stdout_fd}>&1 {hpc_stderr_fd}>&2 2>/dev/null
 
-    hpc_received='' hpc_to_waiter='' hpc_continued=''
+    hpc_received='' hpc_to_waiter='' hpc_continued='' hpc_warned_at=''
     hpc_trap_all hpc_on_signal
     hpc_seen_gpus=''
     [ -z "$hpc_gpu_count" ] || hpc_check_gpus 2>&"$hpc_stderr_fd"
@@ -34,18 +45,25 @@ hpc_main() {
     hpc_await_program
     exec 2>&"$hpc_stderr_fd"
     hpc_check_set_up
-    hpc_write_end_record
-    hpc_exit
 }
 
 hpc_on_signal() {
     hpc_received+=" $1"
     hpc_continued=''
     [ "$1" != CONT ] || hpc_continued=$SECONDS
+    [ "$1" != "$hpc_warning" ] || hpc_warned_at=$SECONDS
     # A write that fails raises PIPE, and must not be tried again for that.
     local fd=$hpc_to_waiter
     [ "$1" != PIPE ] || hpc_to_waiter=''
     if [ -n "$fd" ] && echo "$1" >&"$fd"; then hpc_to_waiter=$fd; fi
+}
+
+# Whether the program has ended in answer to its warning. The same signal long before the limit may only have been a
+# request to save. Schedulers warn up to a minute early, and end a job up to a minute late.
+hpc_was_warned() {
+    if [[ -n $hpc_warn_after && $SECONDS -ge $hpc_warn_after ]]; then return 0; fi
+    [ -n "$hpc_warned_at" ] || return 1
+    ((SECONDS - hpc_warned_at <= hpc_warning_seconds + 120 || (hpc_limit > 0 && SECONDS >= hpc_limit)))
 }
 
 # Reads a line into these variables. A trapped signal can interrupt `read`.
@@ -110,6 +128,7 @@ hpc_check_set_up() {
         login) hpc_fail environment "the shell's login files ended the job, or replaced the shell" ;;
         variable*) hpc_fail environment "the scheduler dropped the variable $index" ;;
         workdir) hpc_fail workdir "cannot enter the working directory $hpc_workdir" ;;
+        log) hpc_fail log "cannot open the log of rank $RANK" ;;
         module*) hpc_fail module "cannot load the module ${hpc_modules[index]}" ;;
         setup*) ((hpc_code == 0)) || hpc_fail setup "set-up line $((index + 1)) failed with code $hpc_code" ;;
     esac
@@ -138,6 +157,9 @@ hpc_exit() {
 }
 
 # A backend redefines those of these that its scheduler needs.
+
+# Sets hpc_node to the scheduler's name for this node.
+hpc_name_node() { hpc_node=$HOSTNAME; }
 
 # hpc_report_failure KIND MESSAGE: tells the scheduler why the program did not start.
 hpc_report_failure() { :; }

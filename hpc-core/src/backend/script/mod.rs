@@ -26,9 +26,9 @@ pub const GPU_VARIABLES: [&str; 5] = [
 const CARRIER_PREFIX: &str = "HPC_ENV_";
 
 /// The most that a script's functions take.
-pub(crate) const FUNCTIONS_BYTES: usize = 30 << 10;
+pub(crate) const FUNCTIONS_BYTES: usize = 46 << 10;
 /// The most that the rest takes, apart from the spec's own text.
-pub(crate) const SETTINGS_BYTES: usize = 7 << 8;
+pub(crate) const SETTINGS_BYTES: usize = 9 << 8;
 /// Carries the functions where the site takes only short scripts.
 const FUNCTIONS_VARIABLE: &str = "HPC_FUNCTIONS";
 
@@ -50,7 +50,10 @@ static GPU_FUNCTIONS: LazyLock<String> =
 pub(crate) fn is_reserved(name: &str) -> bool {
     name.starts_with(CARRIER_PREFIX)
         || name.starts_with("hpc_")
-        || matches!(name, "HPC_JOB_ID" | "HPC_ARRAY_INDEX" | FUNCTIONS_VARIABLE)
+        || matches!(
+            name,
+            "HPC_JOB_ID" | "HPC_ARRAY_INDEX" | "HPC_TASK_SCRIPT" | "HPC_TASK_TEXT" | FUNCTIONS_VARIABLE
+        )
 }
 
 /// A job script, and the variables that must be in its environment.
@@ -99,6 +102,12 @@ fn render_from(source: CommandSource, submission: &Submission, dialect: &Dialect
     let mut functions = SHARED_FUNCTIONS.clone();
     if !submission.packed.is_empty() && dialect.own_task.is_some() {
         functions.push_str(&without_comments(include_str!("packed.sh")));
+    }
+    if submission.has_script_for_each_task() {
+        functions.push_str(&without_comments(include_str!("tasks.sh")));
+    }
+    if submission.spec().distributed {
+        functions.push_str(&without_comments(include_str!("ranks.sh")));
     }
     if submission.gpu_check.is_some() {
         functions.push_str(&GPU_FUNCTIONS);

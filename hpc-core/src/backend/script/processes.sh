@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154,SC2034,SC2015
+# shellcheck shell=bash disable=SC2154,SC2034,SC2015,SC2016
 # What /proc says about the program's processes.
 
 # Sets hpc_children, by parent, and hpc_members, the processes in the program's group.
@@ -58,10 +58,11 @@ hpc_note_launcher() {
     hpc_launchers+=("$1")
 }
 
+# A task's copy of this script is not counted, since it handles every signal.
 hpc_is_shell() {
-    local program
-    IFS='' read -r -d '' program <"/proc/$1/cmdline"
-    [[ ${program##*/} =~ ^-?(ba|da|z|k|tc|c)?sh$ ]]
+    local program text
+    { IFS='' read -r -d '' program && read -r -d '' && read -r -d '' text; } <"/proc/$1/cmdline"
+    [[ ${program##*/} =~ ^-?(ba|da|z|k|tc|c)?sh$ && $text != 'eval "${HPC_TASK_SCRIPT'* ]]
 }
 
 # hpc_handles PID SIGNAL NUMBER

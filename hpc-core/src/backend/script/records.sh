@@ -36,7 +36,6 @@ hpc_read_earlier_attempt() {
 hpc_write_start_record() {
     local out=/proc/$$/fd/1 err=/proc/$$/fd/2 empty=''
     [ -n "$hpc_receipt" ] || return 0
-    printf -v hpc_started '%(%s)T' -1
     if [[ $hpc_log_mode = append && $hpc_attempt = 0 ]]; then
         hpc_log_offsets=$(stat -Lc %s "$out"),$(stat -Lc %s "$err")
     fi
@@ -51,7 +50,8 @@ hpc_write_start_record() {
 # hpc_write_end_record [NAME=VALUE]...
 hpc_write_end_record() {
     [ -n "$hpc_receipt" ] || return 0
-    hpc_write_record "$hpc_receipt" "code=$hpc_code" "signal=$hpc_ending_signal" "seconds=$SECONDS" "limit=$hpc_limit" "$@"
+    hpc_write_record "$hpc_receipt" "code=$hpc_code" "signal=$hpc_ending_signal" "seconds=$SECONDS" "limit=$hpc_limit" \
+        ${hpc_failed_rank:+"rank=$hpc_failed_rank"} "$@"
     [ ! -e "$hpc_receipt.start" ] || rm -f -- "$hpc_receipt.start"
 }
 

@@ -123,6 +123,9 @@ impl Settings<'_> {
             }
             self.line(output_paths(submission.streams()));
         }
+        if let Some(paths) = paths_by_rank(submission.streams()) {
+            self.line(paths);
+        }
     }
 
     fn signals(&mut self) {
@@ -136,10 +139,11 @@ impl Settings<'_> {
             self.set("scripts_signal", signal.number());
         }
         let Some(warning) = spec.warning else { return };
+        self.set("warning", warning.signal);
+        self.set("warning_seconds", warning.before.as_secs());
         if let Some(limit) = spec.time_limit
             && self.dialect.times_warning
         {
-            self.set("warning", warning.signal);
             self.set("warn_after", (whole_minutes(limit) * 60).saturating_sub(warning.before.as_secs()));
         }
     }
@@ -160,8 +164,17 @@ impl Settings<'_> {
 
     fn command(&mut self) {
         let (submission, spec) = (self.submission, self.submission.spec());
+        let mut launcher = self.launcher();
+        if submission.has_script_for_each_task() {
+            self.flag("starts_tasks", true);
+            self.list("launcher", std::mem::take(&mut launcher));
+        }
+        if spec.distributed {
+            self.set("ranks", spec.layout().tasks);
+            self.set("ranks_per_node", spec.tasks_per_node.unwrap_or(1));
+        }
         let program = match &spec.program {
-            Program::Command(program) => format!("{} {}", self.launcher(), quote(program)),
+            Program::Command(program) => format!("{launcher} {}", quote(program)),
             Program::Script(script) => {
                 self.set("script", quote_bytes(submission.script_bytes().unwrap_or_default()));
                 self.list("interpreter", join(interpreter(script)));
@@ -174,18 +187,19 @@ impl Settings<'_> {
     }
 
     fn launcher(&self) -> String {
-        let spec = self.submission.spec();
+        let (spec, dialect) = (self.submission.spec(), self.dialect);
+        let options = &spec.launcher_options;
         match &spec.launcher {
             None => String::new(),
             Some(Launcher::Srun) => {
-                format!(
-                    "{} {}",
-                    join(&self.dialect.launcher),
-                    self.dialect.launcher_hosts.unwrap_or_default()
-                )
+                let mut words = dialect.launcher.clone();
+                if let Some(place) = dialect.launcher_options_at.filter(|place| *place <= words.len()) {
+                    words.splice(place..place, options.iter().cloned());
+                }
+                format!("{} {}", join(words), dialect.launcher_hosts.unwrap_or_default())
             }
-            Some(Launcher::Mpirun) => format!("mpirun -n {}", spec.layout().tasks),
-            Some(Launcher::Command(words)) => join(words),
+            Some(Launcher::Mpirun) => format!("mpirun -n {} {}", spec.layout().tasks, join(options)),
+            Some(Launcher::Command(words)) => join(words.iter().chain(options)),
         }
     }
 
@@ -203,6 +217,9 @@ impl Settings<'_> {
             }
             if let Some(streams) = &task.streams {
                 let _ = write!(self.text, ";{}", output_paths(streams));
+                if let Some(paths) = paths_by_rank(streams) {
+                    let _ = write!(self.text, ";{paths}");
+                }
             }
             self.line(";;");
         }
@@ -217,6 +234,21 @@ fn path_in_bash(path: &LogPath) -> String {
 fn output_paths(streams: &Streams) -> String {
     let stderr = streams.stderr.as_ref().map(path_in_bash).unwrap_or_default();
     format!("hpc_stdout={} hpc_stderr={stderr}", path_in_bash(&streams.stdout))
+}
+
+/// The logs that have a rank in them, each as the pieces between which that goes.
+fn paths_by_rank(streams: &Streams) -> Option<String> {
+    let mut lists = Vec::new();
+    for (name, path) in
+        [("stdout", &streams.stdout), ("stderr", streams.stderr.as_ref().unwrap_or(&streams.stdout))]
+    {
+        let pieces = path.split_at_rank();
+        if pieces.len() > 1 {
+            let words: Vec<String> = pieces.iter().map(|piece| path_in_bash(piece) + "''").collect();
+            lists.push(format!("hpc_rank_{name}=({})", words.join(" ")));
+        }
+    }
+    (!lists.is_empty()).then(|| lists.join(" "))
 }
 
 /// Naming the interpreter, as the kernel would, works where the temporary directory is `noexec`.

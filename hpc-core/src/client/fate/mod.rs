@@ -183,6 +183,7 @@ fn completed(record: &Arc<JobRecord>, subject: &Subject, facts: &Facts) -> Arc<J
         if record.signal.is_none() {
             record.exit_code = own.exit_code.or(record.exit_code);
         }
+        record.failed_rank = own.failed_rank;
         if own.start_failure.is_some() {
             (record.start_failure, record.reason) = (own.start_failure, own.reason);
         }

@@ -180,7 +180,8 @@ impl<'a> Common<'a> {
         let env: usize = self.own_env(item).map(|(name, value)| name.len() + quote(value).len() + 13).sum();
         let path = |path: &Option<PathBuf>| {
             let text = path.as_ref().and_then(|path| path.to_str()).unwrap_or(default_log);
-            quote(workdir).len() + quote(text).len() + 30 * text.matches('{').count() + 8
+            let bytes = quote(workdir).len() + quote(text).len() + 30 * text.matches('{').count() + 8;
+            if text.contains("{rank}") { 2 * bytes + 24 } else { bytes }
         };
         let logs = if self.has_same_logs {
             0
@@ -213,6 +214,7 @@ pub(super) fn split(
     let fixed: usize = [text]
         .into_iter()
         .chain(&template.spec.setup)
+        .chain(&template.spec.launcher_options)
         .chain(common.args)
         .map(|text| quote(text).len() + 16)
         .sum();

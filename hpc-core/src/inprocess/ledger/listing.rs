@@ -69,6 +69,7 @@ impl Ledger {
             exit_code: task.exit.code,
             signal: task.exit.signal,
             start_failure: task.exit.start_failure,
+            failed_rank: task.exit.failed_rank.clone().filter(|_| task.state == JobState::Failed),
             peak_memory: task.exit.peak_memory,
             attempt: task.attempt,
             name: Some(submission.spec().display_name().to_owned()),

@@ -17,6 +17,7 @@ mod endings;
 mod environment;
 mod features;
 mod refusals;
+mod training;
 
 use std::{
     fmt,
@@ -33,7 +34,7 @@ use crate::{Client, Feature, GpuRequest, Job, JobSpec, JobState, Log, Outcome, P
 /// The cases, for [`conformance_suite!`](crate::conformance_suite).
 #[doc(hidden)]
 pub mod cases {
-    pub use super::{control::*, endings::*, environment::*, features::*};
+    pub use super::{control::*, endings::*, environment::*, features::*, training::*};
 }
 
 /// Declares a test for each case of the [conformance suite](crate::testing::conformance).
@@ -83,6 +84,9 @@ macro_rules! conformance_suite {
             dependencies_order_jobs_or_cancel_them [Dependencies Hold]
             gpus_are_given_or_refused [Gpus]
             a_launcher_starts_each_task [Nodes Tasks CpusPerTask TaskLauncher]
+            a_launcher_runs_a_script [Nodes Tasks TaskLauncher]
+            ranks_know_their_places [Distributed Gpus]
+            the_first_rank_to_fail_ends_the_job [Distributed Tasks]
             a_start_time_is_kept [StartTime]
             records_tell_where_and_when []
             packed_jobs_keep_their_own_arguments [Array Dependencies]

@@ -20,6 +20,7 @@ pub(super) async fn check(h: Harness, lacking: &[Feature]) {
             Feature::TimeLimit => submit(spec.time_limit(hour)).await,
             Feature::StartTime => submit(spec.start_time(SystemTime::now() + hour)).await,
             Feature::TaskLauncher => submit(spec.launcher(Launcher::Srun)).await,
+            Feature::Distributed => submit(spec.distributed(true)).await,
             Feature::Array => submit(spec.array(Array::new(2))).await,
             Feature::Dependencies => submit(spec.after(&h.submit(h.lasting()).await)).await,
             Feature::Hold => submit(spec.hold(true)).await,

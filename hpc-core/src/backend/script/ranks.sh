@@ -1,0 +1,134 @@
+# shellcheck shell=bash disable=SC2154,SC2034
+# For a distributed job: what each rank is told, and which of them failed first.
+#
+# A launcher gives the highest exit code of its tasks, and names none. So a rank that fails says so in a line on
+# standard error, which is the one channel that every launcher has, and the batch shell reads that in the job's log.
+
+hpc_prepare_for_ranks() {
+    unset MASTER_ADDR MASTER_PORT
+    hpc_first_node=$hpc_node hpc_errors_start=''
+    [[ ! -f /proc/$$/fd/2 || ! -r /proc/$$/fd/2 ]] || hpc_errors_start=$(stat -Lc %s "/proc/$$/fd/2")
+}
+
+# The spec's variables and set-up lines may have chosen already.
+hpc_choose_master() {
+    if [ -z "$MASTER_ADDR" ]; then
+        MASTER_ADDR=127.0.0.1
+        ((hpc_ranks == hpc_ranks_per_node)) || hpc_find_master_address
+    fi
+    [ -n "$MASTER_PORT" ] || PATH=/usr/bin:/bin:$PATH hpc_reserve_port 2>/dev/null
+    export MASTER_ADDR MASTER_PORT
+}
+
+# The kernel gives each open UDP socket a number of its own, so jobs that hold one never pick the same TCP port.
+# The number is moved below the range that outgoing connections use.
+hpc_reserve_port() {
+    local try low high fd socket number
+    MASTER_PORT=$((10000 + $$ % 20000))
+    read -r low high </proc/sys/net/ipv4/ip_local_port_range || return
+    for ((try = 0; try < 20; try++)); do
+        exec {fd}<>/dev/udp/127.0.0.1/9 || return
+        socket=$(readlink "/proc/self/fd/$fd")
+        number=$(sed -nE "s/^ *[0-9]+: [0-9A-F]+:([0-9A-F]+) .* ${socket//[^0-9]/} .*/\\1/p" /proc/net/udp)
+        [ -n "$number" ] || return
+        MASTER_PORT=$((16#$number))
+        ((2 * low - high <= 1024)) || MASTER_PORT=$((MASTER_PORT - (high - low + 1)))
+        printf -v number %04X "$MASTER_PORT"
+        grep -qE "^ *[0-9]+: [0-9A-F]+:$number " /proc/net/tcp /proc/net/tcp6 || return 0
+    done
+}
+
+hpc_run_rank() {
+    hpc_name_node
+    hpc_find_rank
+    export RANK WORLD_SIZE=$hpc_ranks LOCAL_WORLD_SIZE=$hpc_ranks_per_node
+    export LOCAL_RANK=$((RANK % hpc_ranks_per_node)) NODE_RANK=$((RANK / hpc_ranks_per_node))
+    # torchrun takes its options from these.
+    if ((hpc_ranks_per_node == 1)); then
+        export PET_NNODES=$hpc_ranks PET_NODE_RANK=$RANK PET_MASTER_ADDR=$MASTER_ADDR PET_MASTER_PORT=$MASTER_PORT
+    fi
+    # shellcheck disable=SC2317,SC2329
+    hpc_fail() { hpc_say_of_rank "could not start ($1): $2" && exit 1; }
+    # One rank does this for each node, and the batch shell has for the first.
+    [[ $LOCAL_RANK = 0 && $hpc_node != "$hpc_first_node" ]] || hpc_gpu_count=''
+    hpc_run_program
+    ((hpc_code != 0)) || return 0
+    hpc_say_of_rank "exited with code $hpc_code"
+    # The launcher would end the other ranks while they are saving their work.
+    if [ -n "$hpc_errors_start" ] && { [ -n "$hpc_ending_signal" ] || hpc_was_warned; }; then hpc_code=0; fi
+}
+
+hpc_say_of_rank() { printf 'hpc: rank %s of job %s on %s %s\n' "$RANK" "$HPC_JOB_ID" "$hpc_node" "$1" >&2; }
+
+# Rank 0 writes through the launcher, to the job's own logs.
+hpc_open_rank_streams() {
+    hpc_enter_stage log
+    [ -z "$hpc_stdin" ] || exec <"$hpc_stdin" || exit
+    ((RANK > 0)) || return 0
+    if ((${#hpc_rank_stdout[@]} > 0)); then
+        hpc_prepare_rank_log "${hpc_rank_stdout[@]}" && exec >>"$hpc_log" || exit
+    fi
+    if ((${#hpc_rank_stderr[@]} > 0)); then
+        hpc_prepare_rank_log "${hpc_rank_stderr[@]}" && exec 2>>"$hpc_log" || exit
+    fi
+}
+
+# hpc_prepare_rank_log PIECE...: sets hpc_log to the pieces with the rank between them.
+hpc_prepare_rank_log() {
+    printf -v hpc_log "%s$RANK" "$@"
+    hpc_log=${hpc_log%"$RANK"}
+    [ -d "${hpc_log%/*}/" ] || command -p mkdir -p -- "${hpc_log%/*}"
+    [[ $hpc_attempt -gt 0 || $hpc_log_mode = append ]] || : >"$hpc_log"
+}
+
+# Gives the job the exit code of the first rank that failed. The job ended within seconds of that line.
+hpc_find_failed_rank() {
+    local size line pattern="hpc: rank ([0-9]+) of job $HPC_JOB_ID on ([^ ]+) (exited with code ([0-9]+)|could not start \(([a-z]+)\): (.*))"
+    [[ -n $hpc_errors_start && ($hpc_code != 0 || -n $hpc_received$hpc_warn_after) ]] || return 0
+    size=$(stat -Lc %s "/proc/$$/fd/2")
+    ((size - hpc_errors_start < 1 << 24)) || hpc_errors_start=$((size - (1 << 24)))
+    line=$(tail -c "+$((hpc_errors_start + 1))" "/proc/$$/fd/2" 2>/dev/null | grep -aEom1 "$pattern")
+    [[ $line =~ $pattern ]] || return 0
+    hpc_failed_rank="${BASH_REMATCH[1]} ${BASH_REMATCH[2]}"
+    hpc_report_rank
+    [ -z "${BASH_REMATCH[5]}" ] || hpc_fail "${BASH_REMATCH[5]}" "${BASH_REMATCH[6]}"
+    hpc_code=${BASH_REMATCH[4]}
+}
+
+# A backend redefines those of these that its scheduler needs.
+
+# Sets MASTER_ADDR to an address by which other nodes reach that of rank 0.
+hpc_find_master_address() { MASTER_ADDR=$HOSTNAME; }
+
+# hpc_start_ranks COMMAND...: returns if hpc_command starts all the ranks, and ends them all once one fails.
+hpc_start_ranks() {
+    local rank pids=() pause=0.02
+    hpc_enter_stage program
+    exec {hpc_stage_fd}>&-
+    for ((rank = 0; rank < hpc_ranks; rank++)); do
+        # bash would have a background command ignore these.
+        (trap - INT QUIT && export HPC_TASK_RANK=$rank && hpc_start_rank "$@") &
+        pids+=($!)
+    done
+    # The ranks get their signals without this shell, and are killed when it exits.
+    trap '' "${hpc_signals[@]}"
+    while ((${#pids[@]} > 0)); do
+        command -p sleep "$pause"
+        ((SECONDS < 5)) || pause=0.5
+        for rank in "${!pids[@]}"; do
+            ! kill -0 "${pids[rank]}" 2>/dev/null || continue
+            wait "${pids[rank]}" || exit
+            unset 'pids[rank]'
+        done
+    done
+    exit 0
+}
+
+# hpc_start_rank COMMAND...: becomes the command, on the node of rank $HPC_TASK_RANK.
+hpc_start_rank() { exec "$@"; }
+
+# Sets RANK, in a task.
+hpc_find_rank() { RANK=$HPC_TASK_RANK; }
+
+# Tells the scheduler of hpc_failed_rank.
+hpc_report_rank() { :; }
