@@ -18,6 +18,7 @@ pub mod backend;
 pub mod batch;
 mod client;
 mod clock;
+mod container;
 pub mod diagnosis;
 mod error;
 mod family;
@@ -65,8 +66,8 @@ pub use queue::{Queue, QueueAccess, Restriction};
 pub use record::{AllocatedGpus, FailedRank, JobRecord, JobState, Outcome, StartFailure};
 pub use signal::Signal;
 pub use spec::{
-    Array, Condition, ContentKeys, Dependency, EnvValue, HostMemory, JobSpec, Launcher, Native, Program,
-    ScriptFile, Warning,
+    Array, Condition, ContentKeys, Dependency, EnvValue, HostMemory, JobSpec, Launcher, Mount, Native,
+    Program, ScriptFile, Warning,
 };
 pub use tag::Tag;
 pub use units::Memory;
@@ -75,7 +76,7 @@ pub use units::Memory;
 pub mod prelude {
     pub use crate::{
         Array, Client, Condition, ErrorKind, Event, GpuMode, GpuRequest, GpuVendor, HostMemory, Job, JobId,
-        JobRef, JobSpec, JobState, Launcher, Local, LocalGpu, Log, Memory, Native, Outcome, Profile,
+        JobRef, JobSpec, JobState, Launcher, Local, LocalGpu, Log, Memory, Mount, Native, Outcome, Profile,
         Scheduler, Signal, runner::Ssh,
     };
 }

@@ -106,6 +106,10 @@ pub enum StartFailure {
     Setup,
     /// The node's GPUs are less than was asked for. Later submissions go by what was found.
     Gpu,
+    /// The container's image, or something that it mounts, is missing or could not be fetched.
+    Image,
+    /// The node has no program that starts containers.
+    ContainerRuntime,
 }
 
 impl StartFailure {
@@ -123,6 +127,8 @@ impl fmt::Display for StartFailure {
             Self::Environment => "its environment could not be set up",
             Self::Module => "a module could not be loaded",
             Self::Setup => "a set-up line failed",
+            Self::Image => "its container's image, or a mount, is missing",
+            Self::ContainerRuntime => "its node has no container runtime",
             Self::Gpu => "its GPUs were less than it asked for",
         })
     }

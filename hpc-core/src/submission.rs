@@ -1,4 +1,5 @@
 use std::{
+    collections::BTreeSet,
     fmt,
     path::{Path, PathBuf},
     sync::Arc,
@@ -8,7 +9,7 @@ use crate::{
     GpuPlan, JobSpec, Native, OptionRole, Program, Result, Rules, ScriptFile, Streams, Tag,
     gpu::{check::GpuCheck, route::OtherQueues},
     log_path::LogPath,
-    profile::TagPlace,
+    profile::{ContainerRuntime, TagPlace},
     spec::validate::path_text,
     state::receipt::JobPaths,
 };
@@ -47,6 +48,7 @@ pub struct Submission {
     /// The file in which the job says what its node has.
     pub(crate) gpu_reports: Option<String>,
     pub(crate) selects_by_memory: bool,
+    pub(crate) container_runtime: Option<ContainerRuntime>,
     pub(crate) comment: Option<String>,
     pub(crate) tag: Option<Tag>,
     /// Whether the site takes only scripts that are too small for the job script's functions.
@@ -95,6 +97,7 @@ impl Submission {
             gpu_check: None,
             gpu_reports: None,
             selects_by_memory: false,
+            container_runtime: None,
             comment: None,
             tag: None,
             needs_short_script: false,
@@ -153,7 +156,14 @@ impl Submission {
     /// Whether a launcher starts a copy of the job script for each task, and not the program itself.
     pub fn has_script_for_each_task(&self) -> bool {
         let spec = &self.spec;
-        spec.distributed || (spec.launcher.is_some() && matches!(spec.program, Program::Script(_)))
+        let needs_setting_up = spec.container.is_some() || matches!(spec.program, Program::Script(_));
+        spec.distributed || self.launcher_starts_container() || (spec.launcher.is_some() && needs_setting_up)
+    }
+
+    /// The names of the variables that the spec sets, for any of its packed tasks.
+    pub fn variable_names(&self) -> BTreeSet<&str> {
+        let of_tasks = self.packed.iter().flat_map(|task| &task.env).map(|(name, _)| name);
+        self.spec.env.keys().chain(of_tasks).map(String::as_str).collect()
     }
 
     /// Whether the packed specs name different logs, which the job script then opens.

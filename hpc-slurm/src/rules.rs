@@ -74,6 +74,7 @@ impl Slurm {
         rules.role_of = role_of;
         rules.apply_arguments = Some(|spec, arguments| batch::apply_arguments(spec, arguments));
         rules.reasons = REASONS;
+        rules.launcher_starts_containers = true;
         rules.lists_refusals = true;
         rules.hides_memory_kills = true;
         let gpus = &mut rules.gpus;

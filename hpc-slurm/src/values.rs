@@ -106,8 +106,10 @@ pub(crate) fn with_start_failure(mut record: JobRecord) -> JobRecord {
         (Failed, Some(53)) => StartFailure::Log,
         (Failed, Some(54)) => StartFailure::Workdir,
         (Failed, Some(55)) => StartFailure::Module,
-        (Failed, Some(57)) => StartFailure::Gpu,
         (Failed, Some(56)) => StartFailure::Environment,
+        (Failed, Some(57)) => StartFailure::Gpu,
+        (Failed, Some(58)) => StartFailure::Image,
+        (Failed, Some(59)) => StartFailure::ContainerRuntime,
         // Slurm writes a status of 1 for a job whose node told it nothing, which reads as HUP.
         (NodeFailure, Some(1)) => {
             record.signal = None;

@@ -19,6 +19,7 @@ pub use scheduler::{Accepted, Capabilities, Checks, ClusterAddress, Control, Job
 
 pub use crate::{
     batch::directives::{Syntax, Word},
+    container::{Container, ResolvedMount},
     gpu::{GpuOption, GpuPlan, GpuUnit, Inventory},
     log_path::{LogPath, Streams},
     spec::{Feature, Layout},

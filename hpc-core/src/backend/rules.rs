@@ -41,6 +41,8 @@ pub struct Rules {
     pub apply_arguments: Option<ApplyArguments>,
     /// Whether it is a cluster, to which the `options` of a site's profile apply.
     pub takes_site_options: bool,
+    /// Whether its launcher starts a job's [container](crate::Submission::container) where the profile names Pyxis.
+    pub launcher_starts_containers: bool,
     /// The options that add up, so that a job's own does not replace a profile's.
     pub repeated_options: &'static [&'static str],
     /// How GPUs can be asked for.
@@ -210,6 +212,7 @@ impl Rules {
             role_of: |_| OptionRole::Other,
             apply_arguments: None,
             takes_site_options: true,
+            launcher_starts_containers: false,
             repeated_options: &[],
             gpus: GpuRules::default(),
             reasons: &[],

@@ -41,6 +41,10 @@ pub enum Cause {
     SetupFailed,
     /// The node's GPUs were less than it asked for.
     WrongGpu,
+    /// Its container's image, or something that it mounts, is missing.
+    MissingImage,
+    /// Its node has no program that starts containers.
+    MissingContainerRuntime,
     /// The program exited with a code other than 0, or was killed.
     ProgramFailed,
     /// It reached its time limit.
@@ -149,6 +153,11 @@ fn explain_start_failure(failure: StartFailure) -> (Cause, &'static str) {
         StartFailure::Gpu => (
             Cause::WrongGpu,
             "tell the site; a new submission avoids a node with the wrong card, and one with too few has to be excluded",
+        ),
+        StartFailure::Image => (Cause::MissingImage, "check the name, and that the nodes can reach it"),
+        StartFailure::ContainerRuntime => (
+            Cause::MissingContainerRuntime,
+            "load the site's module for Apptainer, or set `container_runtime` in the profile",
         ),
         StartFailure::Setup => (Cause::SetupFailed, "try the line in bash on the cluster"),
     }

@@ -53,6 +53,7 @@ impl Submission {
         submission.spec.gpus.iter_mut().for_each(|request| forget_if_edited(request, rules));
         let (request, own_features) = (submission.spec.gpus.clone(), submission.spec.features.len());
         submission.add_site_options(profile, rules);
+        submission.choose_container_runtime(profile, rules)?;
         if request.is_some() {
             let queue = profile.gpus.queue.clone().filter(|_| submission.spec.queue.is_none());
             submission.spell(&Spelling { queue, ..profile.gpus.always() }, rules)?;

@@ -12,6 +12,8 @@ pub(crate) use draft::draft;
 pub use gpus::{LeastMemory, SiteCard, SiteGpus, Spelling};
 pub use limits::Limits;
 
+pub use crate::container::ContainerRuntime;
+
 use crate::{Error, ErrorKind, Result, format::Format, text};
 
 /// Settings for one site.
@@ -59,6 +61,8 @@ pub struct Profile {
     pub select_by_memory: bool,
     /// The only form in which the site takes host memory. Others are converted, and rounded up.
     pub memory_form: Option<MemoryForm>,
+    /// What starts containers. By default, Apptainer or Singularity, whichever the node has.
+    pub container_runtime: Option<ContainerRuntime>,
     /// Whether a job that can never run is refused before it is sent.
     pub preflight: bool,
     /// Marks this client's jobs, so that they can be listed and cancelled together from any process.
@@ -98,6 +102,7 @@ impl Default for Profile {
             options: Vec::new(),
             select_by_memory: false,
             memory_form: None,
+            container_runtime: None,
             preflight: true,
             gpus: SiteGpus::default(),
             label: None,

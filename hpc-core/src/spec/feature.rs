@@ -80,6 +80,8 @@ impl Feature {
             setup: _,
             script_file: _,
             launcher_options: _,
+            container: _,
+            mounts: _,
             // Every backend's.
             name: _,
             workdir: _,

@@ -3,6 +3,7 @@ mod env;
 mod feature;
 mod key;
 mod layout;
+mod mount;
 mod parts;
 mod ranks;
 mod script_file;
@@ -23,6 +24,7 @@ pub use key::ContentKeys;
 pub(crate) use key::Fingerprint;
 pub use layout::Layout;
 pub(crate) use layout::NodeNeed;
+pub use mount::Mount;
 pub use parts::{Condition, Dependency, HostMemory, Launcher, Native, Program, Warning};
 pub use script_file::ScriptFile;
 
@@ -112,6 +114,12 @@ pub struct JobSpec {
     /// Whether each task is a rank, which gets the variables that PyTorch reads. See [`distributed`](Self::distributed()).
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub distributed: bool,
+    /// The image that each task runs in: a path on the nodes, or a name such as `docker://python:3`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
+    /// What that container sees of the node, besides the working directory and what the site mounts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mounts: Vec<Mount>,
     /// Node features. A node needs one feature of each group.
     #[serde(default)]
     pub features: Vec<Vec<String>>,
@@ -204,6 +212,8 @@ impl JobSpec {
             launcher: None,
             launcher_options: Vec::new(),
             distributed: false,
+            container: None,
+            mounts: Vec::new(),
             features: Vec::new(),
             excluded_nodes: Vec::new(),
             exclusive: false,
@@ -238,6 +248,7 @@ impl JobSpec {
         stdout: impl Into<PathBuf>,
         stderr: impl Into<PathBuf>,
         launcher: Launcher,
+        container: impl Into<String>,
         array: Array,
         requeue: bool,
         key: impl Into<String>,
@@ -331,6 +342,12 @@ impl JobSpec {
     /// ```
     pub fn distributed(self, distributed: bool) -> Self {
         Self { distributed, ..self }
+    }
+
+    /// Adds a mount to the container.
+    pub fn mount(mut self, mount: Mount) -> Self {
+        self.mounts.push(mount);
+        self
     }
 
     /// Requires a node feature.

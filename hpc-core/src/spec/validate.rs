@@ -61,6 +61,7 @@ impl JobSpec {
         self.validate_ranks()?;
         self.validate_times()?;
         self.validate_paths()?;
+        self.validate_container()?;
         self.validate_env()?;
         self.array.iter().try_for_each(|array| array.validate())?;
         self.gpus.iter().try_for_each(|gpus| self.validate_gpus(gpus))
@@ -243,6 +244,32 @@ impl JobSpec {
             }
             if is_pattern && text.contains("{rank}") && (!self.distributed || field == "stdin") {
                 return refuse(field, "only the logs of a distributed job can use {rank}", "leave that out");
+            }
+        }
+        Ok(())
+    }
+
+    fn validate_container(&self) -> Result<()> {
+        match &self.container {
+            Some(image) if image.trim().is_empty() => {
+                return refuse("container", "it is empty", "name an image, or leave it out");
+            }
+            Some(image) => check_text("container", image, MAX_PATH_BYTES)?,
+            None if self.mounts.is_empty() => {}
+            None => {
+                return refuse("mounts", "the job has no container", "name an image, or leave the mounts out");
+            }
+        }
+        for mount in &self.mounts {
+            path_text("mounts", &mount.source)?;
+            if let Some(target) = &mount.target
+                && !path_text("mounts", target)?.starts_with('/')
+            {
+                return refuse(
+                    "mounts",
+                    format!("{target:?} is not an absolute path"),
+                    "start the path in the container with /",
+                );
             }
         }
         Ok(())

@@ -35,9 +35,10 @@ pub(super) async fn choose_route(
         return Route::Wrapped;
     };
     let text = String::from_utf8_lossy(bytes);
-    let Some(directives) = batch::options_in(&text).filter(|_| {
-        text.starts_with("#!") && !submission.is_packed() && !submission.has_script_for_each_task()
-    }) else {
+    // The file that slurmd runs is on the first node alone, and outside any container.
+    let runs_elsewhere = submission.has_script_for_each_task() || spec.container.is_some();
+    let can_be_the_file = text.starts_with("#!") && !submission.is_packed() && !runs_elsewhere;
+    let Some(directives) = batch::options_in(&text).filter(|_| can_be_the_file) else {
         return Route::Wrapped;
     };
 

@@ -9,7 +9,10 @@ hpc_leaves_processes=1
 # Slurm tells of a log that it cannot open by signal 53. The next ones reach a client that can read no receipt.
 hpc_report_failure() {
     local signal
-    case $1 in log) signal=53 ;; workdir) signal=54 ;; module) signal=55 ;; environment) signal=56 ;; gpu) signal=57 ;; *) return ;; esac
+    case $1 in
+        log) signal=53 ;; workdir) signal=54 ;; module) signal=55 ;; environment) signal=56 ;; gpu) signal=57 ;;
+        image) signal=58 ;; container_runtime) signal=59 ;; *) return ;;
+    esac
     trap - "$signal"
     kill "-$signal" $$
 }

@@ -1,5 +1,7 @@
 //! The job script as Slurm runs it, and the options that go with it.
 
+mod pyxis;
+
 use std::path::Path;
 
 use hpc_core::{
@@ -33,7 +35,8 @@ impl LogRules {
 /// The request for a job, and how its script must be written.
 pub(crate) fn prepare(submission: &Submission, rules: LogRules) -> Result<(SbatchOptions, Dialect)> {
     let (spec, mut job) = (submission.spec(), lower::lower(submission)?);
-    let launcher = srun(submission);
+    let pyxis = pyxis::options(submission)?;
+    let launcher = srun(submission, pyxis.as_deref().unwrap_or_default());
     let options_at = launcher.len() - 1;
     let mut dialect = Dialect::new("${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}", "$SLURM_ARRAY_TASK_ID", launcher);
     dialect.launcher_options_at = Some(options_at);
@@ -46,6 +49,9 @@ pub(crate) fn prepare(submission: &Submission, rules: LogRules) -> Result<(Sbatc
     dialect.functions.push(include_str!("job.sh"));
     if spec.distributed {
         dialect.functions.push(include_str!("ranks.sh"));
+    }
+    if pyxis.is_some() {
+        dialect.functions.push(pyxis::CHECK);
     }
     if warns_by_term(&job) {
         dialect.functions.push("hpc_warns_by_term=1");
@@ -80,13 +86,14 @@ pub(crate) fn prepare(submission: &Submission, rules: LogRules) -> Result<(Sbatc
 }
 
 /// The words that start each task. The last one ends the options.
-fn srun(submission: &Submission) -> Vec<String> {
+fn srun(submission: &Submission, for_container: &[String]) -> Vec<String> {
     let (spec, mut words) = (submission.spec(), vec!["srun".to_owned(), "--export=ALL".into()]);
     // Some releases' srun does not inherit the CPUs of each task from the job.
     words.extend(spec.cpus_per_task.map(|cpus| format!("--cpus-per-task={cpus}")));
     if spec.distributed {
         words.extend(["--distribution=block".into(), "--kill-on-bad-exit=1".into()]);
     }
+    words.extend_from_slice(for_container);
     words.push("--".into());
     words
 }

@@ -8,7 +8,7 @@ use std::{
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use hpc_sdk::{
     Array, Backend, ComputeCapability, Connection, GpuMode, GpuRequest, GpuScope, GpuVendor, JobId, JobSpec,
-    Launcher, Memory, Signal,
+    Launcher, Memory, Mount, Signal,
     batch::{self, Source},
     units::parse_duration,
 };
@@ -268,6 +268,12 @@ pub(crate) struct JobArgs {
     /// Start a copy for each task, with the variables that PyTorch reads [default tasks: one for each GPU]
     #[arg(long)]
     distributed: bool,
+    /// Run each task in this image: a path, or a name such as docker://python:3
+    #[arg(long, value_name = "IMAGE")]
+    container: Option<String>,
+    /// Let the container see a folder of the node
+    #[arg(long, value_name = "FROM[:TO[:ro]]", value_parser = parsed::<Mount>)]
+    mount: Vec<Mount>,
     /// Host memory for each node, such as 512M or 10G
     #[arg(long, alias = "mem", value_name = "SIZE", value_parser = parsed::<Memory>)]
     memory: Option<Memory>,
@@ -394,6 +400,8 @@ impl JobArgs {
         });
         set(&mut spec.launcher, &launcher);
         spec.launcher_options.extend_from_slice(&self.launcher_option);
+        set(&mut spec.container, &self.container);
+        spec.mounts.extend_from_slice(&self.mount);
         spec.distributed |= self.distributed;
         spec.gpus = self.gpu_request(spec.gpus.take());
         spec = self.env.iter().fold(spec, |spec, (name, value)| spec.env(name, value));

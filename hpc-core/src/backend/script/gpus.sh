@@ -6,7 +6,7 @@
 
 hpc_check_gpus() {
     local gpu fault='' found='' vendor='' is_count_sure='' is_node_mixed=''
-    hpc_gpus=()
+    hpc_gpus=() hpc_seen_gpus=''
     if [ "$hpc_gpu_vendor" = amd ]; then
         hpc_read_amd_gpus || hpc_read_nvidia_gpus
     elif [ "$hpc_gpu_vendor" != intel ]; then

@@ -34,7 +34,6 @@ hpc_run_program() {
 
     hpc_received='' hpc_to_waiter='' hpc_continued='' hpc_warned_at=''
     hpc_trap_all hpc_on_signal
-    hpc_seen_gpus=''
     [ -z "$hpc_gpu_count" ] || hpc_check_gpus 2>&"$hpc_stderr_fd"
     coproc hpc_waiter { hpc_run; }
     exec {hpc_from_waiter}<&"${hpc_waiter[0]}"
@@ -129,6 +128,9 @@ hpc_check_set_up() {
         variable*) hpc_fail environment "the scheduler dropped the variable $index" ;;
         workdir) hpc_fail workdir "cannot enter the working directory $hpc_workdir" ;;
         log) hpc_fail log "cannot open the log of rank $RANK" ;;
+        runtime) hpc_fail container_runtime "${hpc_runtime:-apptainer or singularity} is not installed on $hpc_node" ;;
+        mount*) hpc_fail image "there is no ${hpc_mount_sources[index]} to mount on $hpc_node" ;;
+        image) hpc_fail image "cannot read the image $hpc_image on $hpc_node" ;;
         module*) hpc_fail module "cannot load the module ${hpc_modules[index]}" ;;
         setup*) ((hpc_code == 0)) || hpc_fail setup "set-up line $((index + 1)) failed with code $hpc_code" ;;
     esac

@@ -43,6 +43,19 @@ hpc_find_handlers() {
     fi
 }
 
+# Sets `top` to the program's process. A container's runtime would hand it every signal, handled or not, and the
+# runtime's other children serve its file systems.
+hpc_find_top() {
+    local child name
+    top=$hpc_pid
+    IFS='' read -r -d '' name <"/proc/$top/cmdline"
+    [[ $name = *' runtime parent'* ]] || return 0
+    for child in ${hpc_children[hpc_pid]}; do
+        read -r name <"/proc/$child/comm"
+        [[ $name = *fuse* ]] || top=$child
+    done
+}
+
 hpc_is_launcher() {
     local program
     IFS='' read -r -d '' program <"/proc/$1/cmdline"
@@ -76,7 +89,7 @@ hpc_handles() {
         esac
     done <"/proc/$1/status"
     # A script that asked for this signal itself is taken at its word.
-    if [[ $1 = "$hpc_pid" && $3 = "$hpc_scripts_signal" ]] && (((caught | ignored) >> ($3 - 1) & 1)); then
+    if [[ $1 = "$top" && $3 = "$hpc_scripts_signal" ]] && (((caught | ignored) >> ($3 - 1) & 1)); then
         return 0
     elif ! hpc_is_shell "$1"; then
         read -r waits_in <"/proc/$1/wchan"

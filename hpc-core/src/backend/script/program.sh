@@ -101,11 +101,8 @@ hpc_set_up_and_run() {
     [[ -z $hpc_task_name || -z $hpc_folder ]] || hpc_confine_commands
     hpc_before_program
     [[ -z $hpc_ranks || -n $hpc_starts_tasks ]] || hpc_open_rank_streams
+    [ -z "$hpc_image" ] || hpc_set_up_container
     [ -z "$hpc_starts_tasks" ] || hpc_start_tasks
-    hpc_become_program
-}
-
-hpc_become_program() {
     ((${#hpc_shell_options[@]} == 0)) || hpc_command=(/usr/bin/env "${hpc_shell_options[@]}" "${hpc_command[@]}")
     hpc_enter_stage program
     exec {hpc_stage_fd}>&-

@@ -83,7 +83,7 @@ hpc_prepare_rank_log() {
 
 # Gives the job the exit code of the first rank that failed. The job ended within seconds of that line.
 hpc_find_failed_rank() {
-    local size line pattern="hpc: rank ([0-9]+) of job $HPC_JOB_ID on ([^ ]+) (exited with code ([0-9]+)|could not start \(([a-z]+)\): (.*))"
+    local size line pattern="hpc: rank ([0-9]+) of job $HPC_JOB_ID on ([^ ]+) (exited with code ([0-9]+)|could not start \(([a-z_]+)\): (.*))"
     [[ -n $hpc_errors_start && ($hpc_code != 0 || -n $hpc_received$hpc_warn_after) ]] || return 0
     size=$(stat -Lc %s "/proc/$$/fd/2")
     ((size - hpc_errors_start < 1 << 24)) || hpc_errors_start=$((size - (1 << 24)))

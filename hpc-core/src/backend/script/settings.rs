@@ -4,7 +4,7 @@ use std::fmt::{Display, Write};
 
 use super::{CARRIER_PREFIX, CommandSource, Dialect, LogMode};
 use crate::{
-    Launcher, Program, Signal, Streams, Submission,
+    Launcher, Program, ResolvedMount, Signal, Streams, Submission,
     log_path::LogPath,
     shell::{join, quote, quote_bytes},
     submission::PackedTask,
@@ -30,6 +30,7 @@ pub(super) fn write(
     settings.files();
     settings.signals();
     settings.gpus();
+    settings.container();
     let carriers = settings.environment();
     match source {
         CommandSource::Spec => settings.command(),
@@ -101,6 +102,17 @@ impl Settings<'_> {
             quote(submission.gpus().and_then(|plan| plan.card.as_deref()).unwrap_or_default()),
         );
         self.set("gpu_reports", quote(submission.gpu_reports.as_deref().unwrap_or_default()));
+    }
+
+    fn container(&mut self) {
+        let submission = self.submission;
+        let Some(container) = submission.container() else { return };
+        self.set("image", quote(&container.image));
+        self.list("mount_sources", join(container.mounts.iter().map(|mount| &mount.source)));
+        self.flag("launcher_starts_container", submission.launcher_starts_container());
+        self.set("runtime", container.runtime.map(|runtime| runtime.to_string()).unwrap_or_default());
+        self.list("mounts", join(container.mounts.iter().map(bind_mount)));
+        self.list("container_variables", join(submission.variable_names()));
     }
 
     fn files(&mut self) {
@@ -190,8 +202,8 @@ impl Settings<'_> {
         let (spec, dialect) = (self.submission.spec(), self.dialect);
         let options = &spec.launcher_options;
         match &spec.launcher {
-            None => String::new(),
-            Some(Launcher::Srun) => {
+            None if !self.submission.launcher_starts_container() => String::new(),
+            None | Some(Launcher::Srun) => {
                 let mut words = dialect.launcher.clone();
                 if let Some(place) = dialect.launcher_options_at.filter(|place| *place <= words.len()) {
                     words.splice(place..place, options.iter().cloned());
@@ -225,6 +237,15 @@ impl Settings<'_> {
         }
         self.line("esac");
     }
+}
+
+/// A mount as Apptainer takes it: a line of CSV, in which a path may hold anything.
+fn bind_mount(mount: &ResolvedMount) -> String {
+    let [source, target] = [&mount.source, &mount.target].map(|path| path.replace('"', r#""""#));
+    format!(
+        r#"type=bind,"source={source}","destination={target}"{}"#,
+        if mount.is_read_only { ",ro" } else { "" }
+    )
 }
 
 fn path_in_bash(path: &LogPath) -> String {

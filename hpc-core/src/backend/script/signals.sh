@@ -79,11 +79,12 @@ hpc_next_signal() {
 
 # hpc_deliver SIGNAL REACH: signals whoever should have it and has not had it yet.
 hpc_deliver() {
-    local signal=$1 reach=$2 number pid targets=()
+    local signal=$1 reach=$2 number pid top targets=()
     number=$(kill -l "$signal")
     hpc_list_processes
     hpc_handlers=() hpc_launchers=()
-    hpc_find_handlers "$hpc_pid" "$signal" "$number"
+    hpc_find_top
+    hpc_find_handlers "$top" "$signal" "$number"
     if [ -n "$hpc_ends_job" ]; then
         hpc_savers+=("${hpc_handlers[@]}" "${hpc_launchers[@]}")
         [ "$reach" != all ] || hpc_savers+=("${hpc_members[@]}")
@@ -99,10 +100,10 @@ hpc_deliver() {
             if hpc_is_launcher "$pid"; then hpc_note_launcher "$pid"; else targets+=("$pid"); fi
         done
     elif ((${#hpc_handlers[@]} + ${#hpc_launchers[@]} == 0)); then
-        targets=("$hpc_pid")
+        targets=("$top")
     else
         targets=("${hpc_handlers[@]}")
-        ! hpc_must_stop "$signal" || targets+=("$hpc_pid")
+        ! hpc_must_stop "$signal" || targets+=("$top")
     fi
     ((${#targets[@]} == 0)) || kill -s "$signal" -- "${targets[@]}"
     # When it ends a job, the scheduler signals the tasks itself.
@@ -111,8 +112,8 @@ hpc_deliver() {
 
 # hpc_must_stop SIGNAL: whether a program with no handler of its own gets it too, and so runs no further command.
 hpc_must_stop() {
-    [[ ${hpc_handlers[0]} != "$hpc_pid" && ${hpc_launchers[0]} != "$hpc_pid" ]] || return 1
-    [ -n "$hpc_ends_job" ] || { [ "$1" = TERM ] && ! hpc_is_shell "$hpc_pid"; }
+    [[ ${hpc_handlers[0]} != "$top" && ${hpc_launchers[0]} != "$top" ]] || return 1
+    [ -n "$hpc_ends_job" ] || { [ "$1" = TERM ] && ! hpc_is_shell "$top"; }
 }
 
 # hpc_end_processes ENDING: waits for those that are saving their work, gives a `tee` a moment, and kills what is left.

@@ -218,6 +218,8 @@ pub(super) fn split(
         .chain(common.args)
         .map(|text| quote(text).len() + 16)
         .sum();
+    let mounts = template.container().into_iter().flat_map(|container| container.mounts);
+    let fixed = fixed + mounts.map(|mount| 3 * (mount.source.len() + mount.target.len()) + 60).sum::<usize>();
     let is_short = limits.script_bytes <= SMALL_SCRIPT_BYTES;
     let fixed = fixed + SETTINGS_BYTES + 100 * common.env.len() + if is_short { 0 } else { FUNCTIONS_BYTES };
     let mut runs = Vec::<(usize, usize)>::new();

@@ -111,6 +111,12 @@ impl Scripted {
         if !is_pretended(workdir) && !workdir.is_dir() {
             return Err(StartFailure::Workdir);
         }
+        if let Some(container) = job.container() {
+            let paths = container.mounts.iter().map(|mount| &mount.source).chain([&container.image]);
+            if paths.map(Path::new).any(|path| path.is_absolute() && !is_pretended(path) && !path.exists()) {
+                return Err(StartFailure::Image);
+            }
+        }
         let spec = job.spec();
         if spec.stdin.is_none()
             && spec.stdout.is_none()
