@@ -180,8 +180,8 @@ impl Scheduler for Local {
         Ok(self.engine().ledger().listing(query, |_| true))
     }
 
-    async fn history(&self, _: &JobQuery) -> Result<Listing> {
-        Err(Error::new(ErrorKind::Unsupported, "the local backend keeps every job in its live queue"))
+    async fn history(&self, query: &JobQuery) -> Result<Listing> {
+        Ok(self.engine().ledger().listing(query, |ended| ended.is_none() || ended >= query.since))
     }
 
     async fn control(&self, request: &Control) -> Result<Vec<Result<()>>> {

@@ -8,7 +8,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, JobId, Memory, Result, Tag};
+use crate::{Error, JobId, Memory, Result, Tag, state::trace::Trace};
 
 /// Where a job is in its life. A requeue takes a job back to [`Pending`](Self::Pending).
 #[derive(
@@ -241,6 +241,9 @@ pub struct JobRecord {
     pub stdout: Option<PathBuf>,
     /// The file that holds its standard error.
     pub stderr: Option<PathBuf>,
+    /// What the job itself has said of its attempts, where that has been read.
+    #[serde(skip)]
+    pub(crate) trace: Option<Arc<Trace>>,
 }
 
 impl JobRecord {
@@ -276,6 +279,7 @@ impl JobRecord {
             peak_memory: None,
             stdout: None,
             stderr: None,
+            trace: None,
         }
     }
 

@@ -78,6 +78,7 @@ impl Submission {
         spec.validate()?;
         rules.check(&spec)?;
         spec.spread_ranks()?;
+        spec.requeue = spec.requeue.or(spec.attempts.map(|attempts| attempts > 1));
         let workdir = Path::new("/").join(spec.workdir.as_deref().unwrap_or(Path::new("")));
         let workdir = path_text("workdir", &workdir)?.to_owned();
         let logs = [&spec.stdin, &spec.stdout, &spec.stderr].map(Option::as_deref);

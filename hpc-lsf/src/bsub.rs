@@ -220,6 +220,9 @@ impl Lsf {
             r#""$(if [ -r "$LSB_DJOB_HOSTFILE" ]; then tr '\n' ' ' <"$LSB_DJOB_HOSTFILE"; else echo "$LSB_HOSTS"; fi)""#,
         );
         dialect.times_warning = !lsf_can_warn(spec);
+        if spec.attempts.is_some() {
+            dialect.functions.push(include_str!("attempts.sh"));
+        }
         if spec.distributed {
             dialect.functions.push(include_str!("ranks.sh"));
             dialect.launcher_hosts = None;

@@ -56,6 +56,7 @@ impl Lsf {
             Dependencies,
             Hold,
             Requeue,
+            Attempts,
             Warning,
             Native,
             SignalAction,

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use hpc_core::{JobRecord, JobState, Memory, backend::JobQuery};
+use hpc_core::{JobRecord, JobState, Memory, Tag, backend::JobQuery};
 
 /// The reason of an attempt whose row says `REQUEUED`.
 const REQUEUED: &str = "requeued";
@@ -87,7 +87,7 @@ pub(crate) fn arrange(mut rows: Vec<JobRecord>, query: &JobQuery, has_counts: bo
             continue;
         };
         if !has_counts {
-            next.attempt = attempt_after(&row);
+            next.attempt = attempt_after(&row, next);
         }
         if query.every_attempt {
             // A row with no end is no attempt. It is from before a resize or, on 22.05, for a range of
@@ -122,8 +122,11 @@ fn correct_counts(rows: &mut [JobRecord], are_all_rows: bool) {
 }
 
 /// The attempt that the row after this one is for. After an end for good, it is a new job with the same id.
-fn attempt_after(row: &JobRecord) -> u32 {
-    if is_requeued(row) || matches!(row.state, JobState::NodeFailure | JobState::Preempted) {
+fn attempt_after(row: &JobRecord, next: &JobRecord) -> u32 {
+    // A job with attempts left requeues itself as its time runs out.
+    let has_resumed =
+        row.state == JobState::Timeout && Tag::of(row).is_some() && Tag::of(row) == Tag::of(next);
+    if is_requeued(row) || has_resumed || matches!(row.state, JobState::NodeFailure | JobState::Preempted) {
         row.attempt.saturating_add(1)
     } else if row.state.is_final() {
         0

@@ -64,6 +64,7 @@ impl Slurm {
             Dependencies,
             Hold,
             Requeue,
+            Attempts,
             Warning,
             Native,
             SignalAction,

@@ -110,6 +110,12 @@ pub(crate) fn with_start_failure(mut record: JobRecord) -> JobRecord {
         (Failed, Some(57)) => StartFailure::Gpu,
         (Failed, Some(58)) => StartFailure::Image,
         (Failed, Some(59)) => StartFailure::ContainerRuntime,
+        (Failed, Some(signal @ (60 | 61))) => {
+            record.state = if signal == 60 { Timeout } else { Preempted };
+            record.reason = Some("its last attempt was stopped before it had finished".into());
+            record.signal = None;
+            return record;
+        }
         // Slurm writes a status of 1 for a job whose node told it nothing, which reads as HUP.
         (NodeFailure, Some(1)) => {
             record.signal = None;

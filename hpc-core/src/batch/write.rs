@@ -159,6 +159,7 @@ impl Syntax {
 fn refuse_what_needs_the_job_script(spec: &JobSpec) -> Result<()> {
     let fields = [
         ("distributed", spec.distributed),
+        ("attempts", spec.attempts.is_some()),
         ("container", spec.container.is_some()),
         ("launcher_options", !spec.launcher_options.is_empty()),
         ("launcher", spec.launcher.is_some() && matches!(spec.program, Program::Script(_))),

@@ -183,6 +183,15 @@ pub(super) async fn attempts(cluster: &Cluster, task: &Task) -> Result<Vec<JobRe
         Some(accounted) => _ = attempts.insert(last.attempt, last.or(accounted)),
         None => _ = attempts.insert(last.attempt, last),
     }
+    let trace = fate::trace_of(cluster, &subject).await?;
+    for traced in trace.iter().flat_map(|trace| &trace.0) {
+        let mut record = match attempts.remove(&traced.number) {
+            Some(record) => traced.complete(record),
+            None => traced.record(&task.id),
+        };
+        record.trace = record.trace.or_else(|| trace.clone());
+        attempts.insert(traced.number, record);
+    }
     Ok(attempts.into_values().collect())
 }
 

@@ -120,9 +120,9 @@ impl Job {
     }
 
     /// A record of each attempt, oldest first, with its times and nodes. The state of an earlier one is why it ended:
-    /// preempted, a node failure, or cancelled if someone requeued it.
+    /// a timeout, preempted, a node failure, or cancelled if someone requeued it.
     ///
-    /// With no accounting, the earlier attempts are those that this client saw, and their state is unknown.
+    /// With no accounting, they are known from the job's receipts, and the state is unknown where the job could not tell.
     ///
     /// # Errors
     ///

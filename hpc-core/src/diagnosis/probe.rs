@@ -22,7 +22,7 @@ pub(crate) async fn probe(client: &Client, spec: &JobSpec, wait: Duration) -> Fi
     (probe.program, probe.args) = (Program::Script(PROBE.into()), Vec::new());
     (probe.launcher, probe.array, probe.key, probe.warning, probe.start_time, probe.stdin, probe.stderr) =
         Default::default();
-    (probe.dependencies, probe.launcher_options, probe.distributed) = Default::default();
+    (probe.dependencies, probe.launcher_options, probe.distributed, probe.attempts) = Default::default();
     match run_probe(client, probe, wait).await {
         Ok(Ok((record, output))) => judge(spec, &record, &output),
         Ok(Err(why)) => {

@@ -212,10 +212,15 @@ fn explain(record: &JobRecord, rules: &Rules) -> Explanation {
         (JobState::Failed, ..) => {
             ended(Cause::ProgramFailed, "it failed, and its exit code was not kept", None)
         }
+        (JobState::Timeout, ..) if record.attempt > 0 => ended(
+            Cause::TimeLimit,
+            &format!("it ran out of time in the last of its {} attempts", record.attempt + 1),
+            Some("submit it again to go on from its checkpoint, or allow more attempts"),
+        ),
         (JobState::Timeout, ..) => ended(
             Cause::TimeLimit,
             "it reached its time limit",
-            Some("ask for more time, or write a checkpoint on a warning signal"),
+            Some("ask for more time, or write a checkpoint on a warning signal and allow more attempts"),
         ),
         (JobState::OutOfMemory, ..) => {
             ended(Cause::MemoryLimit, "it reached its limit of host memory", Some("ask for more memory"))

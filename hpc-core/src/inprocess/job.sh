@@ -4,6 +4,9 @@
 hpc_report_failure() { printf '\0%s=%s\0' "$1" "$2" >&3; }
 hpc_report_rank() { printf '\0rank=%s\0' "$hpc_failed_rank" >&3; }
 
+# The ledger decides whether the job runs again, and what its state is.
+hpc_requeue() { :; }
+hpc_exit_unfinished() { hpc_exit; }
 hpc_before_program() { exec 3>&-; }
 
 # A process that has left its parent and its group still has the job's environment.

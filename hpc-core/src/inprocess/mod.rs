@@ -95,6 +95,7 @@ pub(crate) fn rules(family: Family) -> Rules {
         Dependencies,
         Hold,
         Requeue,
+        Attempts,
         Warning,
         SignalAction,
         RequeueAction,
@@ -226,7 +227,9 @@ impl Engine {
             if let Some(limit) = limit {
                 let before = warning.map_or(Duration::ZERO, |warning| warning.before);
                 sleep(limit.saturating_sub(before)).await;
-                warning.into_iter().for_each(|warning| _ = relay.send(Order::Tell(warning.signal)));
+                if let Some(warning) = warning {
+                    let _ = self.change(|ledger| ledger.control(Action::Signal(warning.signal), &id));
+                }
                 sleep(before).await;
                 self.change(|ledger| ledger.stop(&id, JobState::Timeout));
             }

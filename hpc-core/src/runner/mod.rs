@@ -42,6 +42,9 @@ pub struct EnvFilter {
 /// What a job's environment says about that job. A child job that saw it would be misled.
 const PARENT_JOB: &[&str] = &[
     "HPC_ARRAY_INDEX",
+    "HPC_ATTEMPT",
+    "HPC_ATTEMPTS",
+    "HPC_END_TIME",
     "HPC_ENV_*",
     "HPC_JOB_ID",
     "HPC_LOCAL_*",

@@ -52,6 +52,8 @@ pub enum Feature {
     Hold,
     /// `requeue`.
     Requeue,
+    /// `attempts`.
+    Attempts,
     /// `warning`.
     Warning,
     /// `native`.
@@ -109,6 +111,7 @@ impl Feature {
             dependencies,
             hold,
             requeue,
+            attempts,
             warning,
             native,
         } = spec;
@@ -134,6 +137,7 @@ impl Feature {
             (Self::Dependencies, !dependencies.is_empty()),
             (Self::Hold, *hold),
             (Self::Requeue, requeue.is_some()),
+            (Self::Attempts, attempts.is_some()),
             (Self::Warning, warning.is_some()),
             (Self::Native, !native.is_empty()),
         ];
@@ -174,6 +178,7 @@ impl Feature {
             Self::Dependencies => "dependencies",
             Self::Hold => "hold",
             Self::Requeue => "requeue",
+            Self::Attempts => "attempts",
             Self::Warning => "warning",
             Self::Native => "native",
             Self::SignalAction | Self::RequeueAction => return None,
@@ -209,6 +214,7 @@ impl Feature {
             Self::Dependencies => spec.dependencies.clear(),
             Self::Hold => spec.hold = false,
             Self::Requeue => spec.requeue = None,
+            Self::Attempts => spec.attempts = None,
             Self::Warning => spec.warning = None,
             Self::Native => spec.native.clear(),
             Self::SignalAction | Self::RequeueAction => {}

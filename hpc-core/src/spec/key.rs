@@ -61,7 +61,7 @@ pub(crate) struct Fingerprint {
 }
 
 /// The fields that say where and when a job runs, and not what it does.
-const RESOURCES: [&str; 15] = [
+const RESOURCES: [&str; 16] = [
     "queue",
     "account",
     "qos",
@@ -77,6 +77,7 @@ const RESOURCES: [&str; 15] = [
     "dependencies",
     "hold",
     "requeue",
+    "attempts",
 ];
 
 impl Fingerprint {

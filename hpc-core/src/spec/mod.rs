@@ -139,6 +139,9 @@ pub struct JobSpec {
     pub hold: bool,
     /// Whether the scheduler may run it again after preemption or a node failure.
     pub requeue: Option<bool>,
+    /// How many times it may run in all. See [`attempts`](Self::attempts()).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempts: Option<u32>,
     /// A signal before the time limit.
     pub warning: Option<Warning>,
     /// Options for one kind of scheduler.
@@ -221,6 +224,7 @@ impl JobSpec {
             dependencies: Vec::new(),
             hold: false,
             requeue: None,
+            attempts: None,
             warning: None,
             native: Vec::new(),
             key: None,
@@ -393,6 +397,29 @@ impl JobSpec {
     /// The spec may then ask for other resources than before, such as more memory.
     pub fn retry_failed(self, retry_failed: bool) -> Self {
         Self { retry_failed, ..self }
+    }
+
+    /// Has the job run again after its time limit, preemption or a node failure, this many times in all.
+    ///
+    /// It keeps its id and its logs, and needs no client meanwhile. A program that ends after its
+    /// [warning](Self::warning()) has not finished, whatever its exit code. A cancel or any other failure ends the job.
+    /// The program finds its attempt, counted from 0, in `HPC_ATTEMPT`, and its end in `HPC_END_TIME`.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use hpc_core::{prelude::*, testing::{FakeCluster, Run}};
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() -> hpc_core::Result<()> {
+    /// let (cluster, hour) = (FakeCluster::new(), Duration::from_secs(3600));
+    /// cluster.on("train", [Run::completes(hour * 9), Run::completes(hour)]);
+    ///
+    /// let job = Client::new(cluster).submit(JobSpec::new("train").time_limit(hour * 8).attempts(3)).await?;
+    /// assert!(job.wait().await?.is_success());
+    /// assert_eq!(job.attempts().await?[0].state, JobState::Timeout);
+    /// # Ok(()) }
+    /// ```
+    pub fn attempts(self, attempts: u32) -> Self {
+        Self { attempts: Some(attempts), ..self }
     }
 
     /// Sends the program a signal this long before its time limit.

@@ -2,7 +2,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Family, JobId, JobState, Memory, Signal, origin::Origin};
+use crate::{Error, Family, JobId, JobState, Memory, Result, Signal, origin::Origin, units::parse_duration};
 
 /// What a job runs.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -134,6 +134,19 @@ pub struct Warning {
     pub signal: Signal,
     /// How long before. Schedulers may send it up to a minute earlier.
     pub before: Duration,
+}
+
+/// Reads `SIGNAL@TIME`, such as `USR1@5m`.
+impl std::str::FromStr for Warning {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (signal, time) = text.split_once('@').ok_or_else(|| {
+            Error::invalid("warning", format!("{text:?} has no time"))
+                .with_hint("write SIGNAL@TIME, such as USR1@5m")
+        })?;
+        Ok(Self { signal: signal.parse()?, before: parse_duration(time)? })
+    }
 }
 
 /// An option of one kind of scheduler that has no typed field.

@@ -17,6 +17,7 @@ const MAX_PATH_BYTES: usize = 4095;
 /// Slurm keeps counts in 16 or 32 bits, and gives the highest values other meanings.
 const MAX_PER_NODE: u32 = 32_000;
 const MAX_IN_ALL: u32 = 100_000_000;
+const MAX_ATTEMPTS: u32 = 10_000;
 const MAX_TIME_LIMIT: Duration = Duration::from_secs(10 * 365 * 86_400);
 const MAX_START_TIME: Duration = Duration::from_secs(4_102_444_800);
 
@@ -173,6 +174,7 @@ impl JobSpec {
             ("tasks", self.tasks, MAX_IN_ALL),
             ("tasks_per_node", self.tasks_per_node, MAX_PER_NODE),
             ("cpus_per_task", self.cpus_per_task, MAX_PER_NODE),
+            ("attempts", self.attempts, MAX_ATTEMPTS),
             ("gpus.count", self.gpus.as_ref().map(|gpus| gpus.count), MAX_IN_ALL),
         ];
         for (field, count, most) in counts {
@@ -214,6 +216,13 @@ impl JobSpec {
         let is_plausible = |since_1970| since_1970 < MAX_START_TIME;
         if self.start_time.is_some_and(|time| !time.duration_since(UNIX_EPOCH).is_ok_and(is_plausible)) {
             return refuse("start_time", "it is not between 1970 and 2100", "leave it out to start at once");
+        }
+        if self.attempts > Some(1) && self.requeue == Some(false) {
+            return refuse(
+                "attempts",
+                "`requeue` is false, so the job cannot run again",
+                "leave one of them out",
+            );
         }
         match self.warning {
             Some(warning) if warning.signal == Signal::Kill => {
@@ -257,7 +266,11 @@ impl JobSpec {
             Some(image) => check_text("container", image, MAX_PATH_BYTES)?,
             None if self.mounts.is_empty() => {}
             None => {
-                return refuse("mounts", "the job has no container", "name an image, or leave the mounts out");
+                return refuse(
+                    "mounts",
+                    "the job has no container",
+                    "name an image, or leave the mounts out",
+                );
             }
         }
         for mount in &self.mounts {

@@ -197,6 +197,7 @@ fn translate(notes: &Notes<'_>, entries: Vec<Entry>) -> io::Result<(Draft, Chang
                 let end = NotedEnd {
                     gpus: Vec::new(),
                     rank: None,
+                    trace: None,
                     state,
                     code,
                     signal,

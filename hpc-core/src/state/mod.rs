@@ -17,6 +17,7 @@ pub(crate) mod record;
 mod shards;
 pub(crate) mod store;
 mod sweep;
+pub(crate) mod trace;
 pub(crate) mod watcher;
 
 use std::path::PathBuf;

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     record::FoundLogs,
     shards::{self, Lines, Topic},
+    trace::Trace,
 };
 use crate::{Array, JobId, JobRecord, JobState, StartFailure, Streams, Tag, files::is_missing};
 
@@ -77,6 +78,8 @@ pub(crate) struct NotedEnd {
     pub(crate) gpus: Vec<crate::SeenGpu>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) rank: Option<Box<crate::FailedRank>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) trace: Option<Arc<Trace>>,
 }
 
 impl NotedEnd {
@@ -90,6 +93,7 @@ impl NotedEnd {
             logs: logs.map(Box::new),
             gpus: record.seen_gpus.clone(),
             rank: record.failed_rank.clone(),
+            trace: record.trace.clone(),
         }
     }
 
@@ -102,6 +106,7 @@ impl NotedEnd {
             start_failure,
             seen_gpus: self.gpus.clone(),
             failed_rank: self.rank.clone(),
+            trace: self.trace.clone(),
             reason,
             ..JobRecord::new(id.clone(), self.state)
         }
@@ -135,8 +140,13 @@ impl TaskNotes {
             TaskEvent::Missing(time) => self.missing_since = self.missing_since.or(Some(*time)),
             TaskEvent::Ended(end) => {
                 // A second client that sees the same end finds the receipt gone.
-                let logs = end.logs.clone().or_else(|| self.end.take()?.logs);
-                self.end = Some(NotedEnd { logs, ..end.clone() });
+                let (logs, trace) =
+                    self.end.take().map(|first| (first.logs, first.trace)).unwrap_or_default();
+                self.end = Some(NotedEnd {
+                    logs: end.logs.clone().or(logs),
+                    trace: end.trace.clone().or(trace),
+                    ..end.clone()
+                });
             }
         }
     }

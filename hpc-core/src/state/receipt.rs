@@ -5,6 +5,7 @@
 //! | `NUMBER.fence` | By the job as it starts, or by a client in doubt. See [`fence`](super::fence) |
 //! | `NUMBER-JOB.start` | As an attempt starts. It goes when the attempt ends |
 //! | `NUMBER-JOB` | As an attempt ends. It goes when the next starts, or once a client has noted the end |
+//! | `NUMBER-JOB.earlier` | As a later attempt starts: the last record of each earlier one. It goes with the last |
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -14,7 +15,7 @@ use std::{
 
 use super::record::Receipt;
 use crate::{
-    Error, JobId, Result, Tag,
+    Error, JobId, JobRecord, Result, Tag,
     files::{Files, blocking, create_private_folder, is_missing},
     shell::quote,
 };
@@ -94,9 +95,13 @@ impl Receipts {
     }
 
     /// The files of a job that has ended. The tasks of an array share a fence, which therefore stays.
-    pub(crate) fn files_of(&self, tag: &Tag, id: &JobId) -> Vec<PathBuf> {
-        let end = self.path(tag, id);
-        let mut paths = vec![format!("{}{START_SUFFIX}", end.display()).into(), end];
+    pub(crate) fn files_of(&self, tag: &Tag, record: &JobRecord) -> Vec<PathBuf> {
+        let (id, end) = (&record.id, self.path(tag, &record.id));
+        let with_suffix = |suffix: &str| PathBuf::from(format!("{}{suffix}", end.display()));
+        let mut paths = vec![with_suffix(START_SUFFIX), end.clone()];
+        if record.attempt > 0 {
+            paths.push(with_suffix(".earlier"));
+        }
         if id.index().is_none() {
             paths.push(self.job_paths(tag).fence().into());
         }
@@ -119,12 +124,14 @@ impl Receipts {
             let folder = self.folder.join(run);
             let text = self.read_run(folder.clone(), numbers).await?;
             let text = String::from_utf8_lossy(&text);
-            for (name, receipt) in text.lines().filter_map(Receipt::parse) {
+            let mut all: Vec<(String, Receipt)> = text.lines().filter_map(Receipt::parse).collect();
+            all.sort_by_key(|(_, receipt)| (receipt.attempt, receipt.end.is_some()));
+            for (name, mut receipt) in all {
                 let path = folder.join(name.strip_suffix(START_SUFFIX).unwrap_or(&name));
-                let progress = |receipt: &Receipt| (receipt.attempt, receipt.end.is_some());
-                if receipts.get(&path).is_none_or(|other| progress(other) < progress(&receipt)) {
-                    receipts.insert(path, receipt);
+                if let Some(before) = receipts.remove(&path) {
+                    receipt.follow(before);
                 }
+                receipts.insert(path, receipt);
             }
         }
         Ok(receipts)

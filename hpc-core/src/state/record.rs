@@ -4,11 +4,13 @@
 
 use std::{
     path::PathBuf,
+    sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use serde::{Deserialize, Serialize};
 
+use super::trace::{Trace, TracedAttempt};
 use crate::{FailedRank, JobId, JobRecord, JobState, SeenGpu, Signal, StartFailure, hostlist};
 
 /// What one attempt of a job says of itself.
@@ -24,6 +26,8 @@ pub(crate) struct Receipt {
     gpus: Vec<SeenGpu>,
     /// `None` while it runs.
     pub(crate) end: Option<End>,
+    /// The attempts before this one.
+    earlier: Vec<TracedAttempt>,
 }
 
 /// What only the node knows of a job's standard output and standard error.
@@ -43,6 +47,9 @@ pub(crate) struct End {
     /// The signal with which the scheduler ended the job. One that the program only handled is not here.
     pub(crate) signal: Option<Signal>,
     is_out_of_time: bool,
+    /// For a job with a number of attempts, why this one was left unfinished.
+    stopped_by: Option<JobState>,
+    is_requeued: bool,
     failure: Option<(StartFailure, String)>,
     rank: Option<Box<FailedRank>>,
 }
@@ -86,6 +93,7 @@ impl Receipt {
             nodes: if listed.is_empty() { vec![fields.text("host")?] } else { listed },
             gpus: fields.text("gpus").unwrap_or_default().split(';').filter_map(SeenGpu::parse).collect(),
             end: End::parse(&fields),
+            earlier: Vec::new(),
         };
         Some((fields.text("file")?, receipt))
     }
@@ -95,12 +103,50 @@ impl Receipt {
         self.started?.checked_add(self.end.as_ref()?.took)
     }
 
-    /// The job as this tells of it. One that the scheduler ended is never completed, whatever its code.
+    /// Takes in the job's previous record, of this attempt or an earlier one.
+    pub(super) fn follow(&mut self, mut before: Self) {
+        self.earlier = std::mem::take(&mut before.earlier);
+        if before.attempt < self.attempt {
+            self.earlier.push(before.traced());
+        }
+    }
+
+    fn traced(&self) -> TracedAttempt {
+        let record = self.of_attempt(&JobId::new(1));
+        let is_explained = !matches!(record.state, JobState::Running | JobState::Cancelled);
+        TracedAttempt {
+            number: self.attempt,
+            state: if is_explained { record.state } else { JobState::Unknown },
+            code: self.end.as_ref().map(|end| end.code),
+            started: self.started.and_then(|time| Some(time.duration_since(UNIX_EPOCH).ok()?.as_secs())),
+            seconds: self.end.as_ref().map(|end| end.took.as_secs()),
+            nodes: self.nodes.clone(),
+        }
+    }
+
+    /// The job as this tells of it.
     pub(crate) fn record(&self, id: &JobId) -> JobRecord {
+        let mut record = self.of_attempt(id);
+        if self.end.as_ref().is_some_and(|end| end.is_requeued) {
+            record = JobRecord {
+                attempt: self.attempt.saturating_add(1),
+                ..JobRecord::new(id.clone(), JobState::Pending)
+            };
+        }
+        if record.attempt > 0 {
+            let attempts = self.earlier.iter().cloned().chain([self.traced()]);
+            record.trace = Some(Arc::new(Trace(attempts.collect())));
+        }
+        record
+    }
+
+    /// An attempt that the scheduler ended is never completed, whatever its code.
+    fn of_attempt(&self, id: &JobId) -> JobRecord {
         let mut record = JobRecord::new(id.clone(), JobState::Running);
         (record.attempt, record.started, record.nodes) = (self.attempt, self.started, self.nodes.clone());
         let Some(end) = &self.end else { return record };
         record.state = match (end.signal, end.code) {
+            _ if let Some(state) = end.stopped_by => state,
             (Some(_), _) if end.is_out_of_time => JobState::Timeout,
             (Some(_), _) => JobState::Cancelled,
             (None, 0) => JobState::Completed,
@@ -129,6 +175,8 @@ impl End {
             code: fields.parsed("code")?,
             took: Duration::from_secs(seconds),
             signal: fields.parsed("signal"),
+            stopped_by: fields.parsed("stopped"),
+            is_requeued: fields.text("requeued").is_some(),
             rank: fields.text("rank").and_then(|text| FailedRank::parse(&text)).map(Box::new),
             is_out_of_time: limit > 0 && seconds.saturating_add(2) >= limit,
             failure: fields

@@ -66,6 +66,7 @@ pub(super) async fn choose_route(
     let drops_variables = value_of("--export").is_some_and(|list| Export::parse(list).is_nil);
     let needs_job_script = spec.env.len() > exported
         || spec.login_shell
+        || spec.attempts.is_some()
         || !spec.modules.is_empty()
         || !spec.setup.is_empty()
         || text.contains("HPC_JOB_ID")

@@ -2,6 +2,8 @@
 # Slurm's part of the job script.
 
 hpc_task_launcher=srun
+hpc_end_time=$SLURM_JOB_END_TIME
+hpc_step_daemon=$PPID
 hpc_name_node() { hpc_node=${SLURMD_NODENAME:-$HOSTNAME}; }
 # What outlives a program is for the site's process tracker to kill or spare.
 hpc_leaves_processes=1
@@ -19,6 +21,9 @@ hpc_report_failure() {
 
 hpc_before_program() {
     export SLURM_TASK_PID=$BASHPID
+    if [[ -n $hpc_starts_tasks && ${hpc_launcher[0]} = srun ]]; then
+        hpc_launcher[0]=$(hpc_slurm "$BASHPID" type -P srun) || hpc_launcher[0]=srun
+    fi
     [ -z "$hpc_is_packed" ] || unset "${!SLURM_ARRAY_@}"
     # Appending was our choice for the job's logs, and is not for those of its steps.
     [[ $hpc_log_mode != truncate-* ]] || unset SLURM_OPEN_MODE
@@ -38,13 +43,16 @@ hpc_signal_tasks() {
     esac
 }
 
-# hpc_slurm PID COMMAND...: runs one of Slurm's commands, from wherever that process would find it.
+# hpc_slurm PID COMMAND...: runs one of Slurm's commands, from wherever that process would find it, or else from beside
+# Slurm's own programs.
 hpc_slurm() (
     while IFS='' read -r -d '' entry; do
         [[ $entry != PATH=* ]] || PATH=${entry#PATH=}:$PATH
     done <"/proc/$1/environ"
-    program=$(readlink "/proc/$1/exe")
-    PATH+=:${program%/*}:${program%/*/*}/bin
-    unset "${!SCANCEL_@}" "${!SQUEUE_@}" SLURM_CLUSTERS
+    PATH=${hpc_programs_path:+$hpc_programs_path:}$PATH
+    for pid in "$1" "$hpc_step_daemon"; do
+        program=$(command -p readlink "/proc/$pid/exe") && PATH+=:${program%/*/*}/bin:${program%/*}
+    done
+    unset "${!SCANCEL_@}" "${!SQUEUE_@}" "${!SCONTROL_@}" SLURM_CLUSTERS
     "${@:2}" </dev/null
 )

@@ -50,6 +50,10 @@ pub(crate) fn prepare(submission: &Submission, rules: LogRules) -> Result<(Sbatc
     if spec.distributed {
         dialect.functions.push(include_str!("ranks.sh"));
     }
+    if spec.attempts.is_some() {
+        refuse_unseen_warning(&job)?;
+        dialect.functions.push(include_str!("attempts.sh"));
+    }
     if pyxis.is_some() {
         dialect.functions.push(pyxis::CHECK);
     }
@@ -76,13 +80,26 @@ pub(crate) fn prepare(submission: &Submission, rules: LogRules) -> Result<(Sbatc
     dialect.log_mode = match (job.native_value("--open-mode"), &spec.program) {
         (Some(mode), _) if mode.starts_with(['a', 'A']) => LogMode::Append,
         (None, _) if rules.appends => LogMode::Append,
-        (Some(_), _) | (None, Program::Script(_)) => LogMode::Truncate,
+        (Some(_), _) => LogMode::Truncate,
+        (None, Program::Script(_)) if spec.attempts.is_none() => LogMode::Truncate,
         (None, _) => {
             job.push(Native::slurm("--open-mode=append"));
             if logs_name_the_job(&job) { LogMode::TruncateStale } else { LogMode::TruncateFirst }
         }
     };
     Ok((job, dialect))
+}
+
+/// An attempt that saved its work on such a signal would pass for finished.
+fn refuse_unseen_warning(job: &SbatchOptions) -> Result<()> {
+    if job.native_value("--signal").is_some() {
+        return Err(Error::invalid(
+            "attempts",
+            "the job would not know of the warning that --signal asks for",
+        )
+        .with_hint("set `warning` in its place, as `hpc --warn USR1@5m` does"));
+    }
+    Ok(())
 }
 
 /// The words that start each task. The last one ends the options.

@@ -8,7 +8,7 @@ use std::{
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use hpc_sdk::{
     Array, Backend, ComputeCapability, Connection, GpuMode, GpuRequest, GpuScope, GpuVendor, JobId, JobSpec,
-    Launcher, Memory, Mount, Signal,
+    Launcher, Memory, Mount, Signal, Warning,
     batch::{self, Source},
     units::parse_duration,
 };
@@ -280,6 +280,12 @@ pub(crate) struct JobArgs {
     /// The time limit, such as 90m, 2h or 01:30:00
     #[arg(long, value_parser = |text: &str| parse_duration(text).map_err(|error| error.to_string()))]
     time: Option<Duration>,
+    /// Run again after a time limit, preemption or node failure, N times in all
+    #[arg(long, value_name = "N")]
+    attempts: Option<u32>,
+    /// Send a signal so long before the time limit, such as USR1@5m
+    #[arg(long, value_name = "SIGNAL@TIME", value_parser = parsed::<Warning>)]
+    warn: Option<Warning>,
     /// Where it runs
     #[arg(long, value_name = "DIR")]
     workdir: Option<PathBuf>,
@@ -389,6 +395,8 @@ impl JobArgs {
         set(&mut spec.tasks_per_node, &self.tasks_per_node);
         set(&mut spec.cpus_per_task, &self.cpus_per_task);
         set(&mut spec.time_limit, &self.time);
+        set(&mut spec.attempts, &self.attempts);
+        set(&mut spec.warning, &self.warn);
         set(&mut spec.workdir, &self.workdir);
         set(&mut spec.stdout, &self.stdout);
         set(&mut spec.stderr, &self.stderr);

@@ -36,7 +36,8 @@ pub struct Dialect {
     pub script_name: &'static str,
     /// Comment lines for the top of the script, which the scheduler reads.
     pub comments: Vec<String>,
-    /// Bash that follows the shared functions, and redefines those at the end of `script/main.sh` and `script/ranks.sh`.
+    /// Bash that follows the shared functions, and redefines those at the end of `main.sh`, `ranks.sh`,
+    /// `attempts.sh` and `container.sh`.
     pub functions: Vec<&'static str>,
     /// How a packed job is kept from acting on its neighbours.
     pub own_task: Option<OwnTask>,

@@ -16,6 +16,7 @@ hpc_main() {
     printf -v hpc_started '%(%s)T' -1
     hpc_pass_fence || exit 1
     hpc_read_earlier_attempt
+    [ -z "$hpc_tells_attempt" ] || hpc_tell_attempt
     hpc_name_node
     hpc_enter_workdir
     hpc_open_logs
@@ -23,8 +24,15 @@ hpc_main() {
     [ -z "$hpc_ranks" ] || hpc_prepare_for_ranks
     hpc_run_program
     [ -z "$hpc_ranks" ] || hpc_find_failed_rank
+    [ -z "$hpc_attempts" ] || hpc_end_attempt
     hpc_write_end_record
     hpc_exit
+}
+
+hpc_tell_attempt() {
+    unset HPC_ATTEMPTS HPC_END_TIME
+    export HPC_ATTEMPT=$hpc_attempt ${hpc_attempts:+"HPC_ATTEMPTS=$hpc_attempts"}
+    ((hpc_limit == 0)) || export HPC_END_TIME=${hpc_end_time:-$((hpc_started + hpc_limit))}
 }
 
 # Returns once the program has ended, with its code in hpc_code.
@@ -55,6 +63,7 @@ hpc_on_signal() {
     local fd=$hpc_to_waiter
     [ "$1" != PIPE ] || hpc_to_waiter=''
     if [ -n "$fd" ] && echo "$1" >&"$fd"; then hpc_to_waiter=$fd; fi
+    [[ $1 != TERM || -z $hpc_attempts ]] || hpc_on_term
 }
 
 # Whether the program has ended in answer to its warning. The same signal long before the limit may only have been a
@@ -96,6 +105,7 @@ hpc_await_program() {
     while hpc_read -u "$hpc_from_waiter" event value; do
         case $event in
             stage) hpc_stage=$value ;;
+            path) hpc_programs_path=$value ;;
             exited)
                 hpc_code=$value
                 hpc_await_late_term
@@ -128,6 +138,7 @@ hpc_check_set_up() {
         variable*) hpc_fail environment "the scheduler dropped the variable $index" ;;
         workdir) hpc_fail workdir "cannot enter the working directory $hpc_workdir" ;;
         log) hpc_fail log "cannot open the log of rank $RANK" ;;
+        attempts*) hpc_fail environment "the job could not run again, since $index" ;;
         runtime) hpc_fail container_runtime "${hpc_runtime:-apptainer or singularity} is not installed on $hpc_node" ;;
         mount*) hpc_fail image "there is no ${hpc_mount_sources[index]} to mount on $hpc_node" ;;
         image) hpc_fail image "cannot read the image $hpc_image on $hpc_node" ;;

@@ -109,6 +109,9 @@ fn render_from(source: CommandSource, submission: &Submission, dialect: &Dialect
     if submission.spec().distributed {
         functions.push_str(&without_comments(include_str!("ranks.sh")));
     }
+    if submission.spec().attempts.is_some() {
+        functions.push_str(&without_comments(include_str!("attempts.sh")));
+    }
     if submission.spec().container.is_some() {
         functions.push_str(&without_comments(include_str!("container.sh")));
     }

@@ -99,6 +99,7 @@ hpc_set_up_and_run() {
     done
     { set +aeux; } 2>/dev/null
     [[ -z $hpc_task_name || -z $hpc_folder ]] || hpc_confine_commands
+    [ -z "$hpc_attempts" ] || hpc_begin_attempt
     hpc_before_program
     [[ -z $hpc_ranks || -n $hpc_starts_tasks ]] || hpc_open_rank_streams
     [ -z "$hpc_image" ] || hpc_set_up_container

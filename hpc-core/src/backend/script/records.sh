@@ -18,7 +18,8 @@ hpc_pass_fence() {
     [[ -z $holder || $holder = "$hpc_number" ]]
 }
 
-# Counts attempts where the scheduler does not, and carries over where this job's output begins.
+# Counts attempts where the scheduler does not, carries over where this job's output begins, and keeps the last
+# attempt's record.
 hpc_read_earlier_attempt() {
     local file line=''
     hpc_log_offsets=0,0
@@ -28,6 +29,7 @@ hpc_read_earlier_attempt() {
     if [[ $line =~ attempt=([0-9]+).offsets=([0-9,]+) ]]; then
         : "${hpc_attempt:=$((BASH_REMATCH[1] + 1))}"
         hpc_log_offsets=${BASH_REMATCH[2]}
+        { printf '%s\t\n' "$line" >>"$hpc_receipt.earlier"; } 2>/dev/null
     fi
     : "${hpc_attempt:=0}"
     [[ -z $hpc_receipt || ! -e $hpc_receipt ]] || rm -f -- "$hpc_receipt"

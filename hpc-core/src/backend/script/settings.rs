@@ -64,6 +64,10 @@ impl Settings<'_> {
         self.set("attempt", dialect.attempt.unwrap_or_default());
         self.set("nodes", dialect.nodes.unwrap_or_default());
         self.flag("is_packed", is_packed);
+        let attempts = self.submission.spec().attempts;
+        self.set("attempts", attempts.map(|attempts| attempts.to_string()).unwrap_or_default());
+        // Other jobs have the scheduler's own variables for these, and no more than under its own command.
+        self.flag("tells_attempt", attempts.is_some() || dialect.default_limit.is_none());
         if self.submission.spec().array.is_none() {
             self.line("export HPC_JOB_ID=$hpc_number");
             return;

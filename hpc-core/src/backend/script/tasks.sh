@@ -12,7 +12,7 @@ hpc_start_tasks() {
     HPC_TASK_SCRIPT=$(
         hpc_workdir=$PWD
         unset hpc_{command,script,launcher,variables,env,modules,setup,is_login,fetches_environment,task_name}
-        unset hpc_{starts_tasks,warn_after,warns_by_term,waiter,waiter_PID}
+        unset hpc_{starts_tasks,attempts,warn_after,warns_by_term,waiter,waiter_PID}
         declare -p "${!hpc_@}"
         # shellcheck disable=SC2046
         declare -f $(compgen -A function hpc_)

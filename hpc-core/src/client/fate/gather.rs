@@ -18,6 +18,7 @@ use crate::{
     state::{
         notes::{Draft, NotedEnd, TaskEvent, TaskNotes},
         record::{FoundLogs, Receipt},
+        trace::Trace,
     },
 };
 
@@ -359,6 +360,14 @@ pub(in crate::client) async fn found_logs(cluster: &Cluster, subject: &Subject) 
     Some(*notes_of(cluster, &[subject]).await.ok()?.pop()?.end?.logs?)
 }
 
+/// What a job has said of its attempts, in its receipts or in the note that was made of those.
+pub(in crate::client) async fn trace_of(cluster: &Cluster, subject: &Subject) -> Result<Option<Arc<Trace>>> {
+    if let Some(receipt) = receipts_of(cluster, &[subject]).await?.pop().flatten() {
+        return Ok(receipt.record(&subject.id).trace);
+    }
+    Ok(notes_of(cluster, &[subject]).await?.pop().and_then(|notes| notes.end?.trace))
+}
+
 /// Notes how jobs have ended, and then removes their receipts, so that no file is left for each.
 ///
 /// Each comes with whether its receipt may say more of its logs than its spec does.
@@ -388,7 +397,7 @@ pub(in crate::client) async fn note_ends(cluster: &Cluster, site: &Site, mut end
             TaskEvent::Ended(NotedEnd::of(record, logs.remove(&subject.id))),
         ));
         if let Some(receipts) = &site.receipts {
-            files.extend(receipts.files_of(tag, &subject.id));
+            files.extend(receipts.files_of(tag, record));
         }
     }
     let mut draft = Draft::default();

@@ -9,7 +9,8 @@ mod subject;
 use std::{sync::Arc, time::Duration};
 
 pub(super) use gather::{
-    found_logs, investigate, mark_memory_kills, note_ends, notes_of, of_listed, query_for, with_own_word,
+    found_logs, investigate, mark_memory_kills, note_ends, notes_of, of_listed, query_for, trace_of,
+    with_own_word,
 };
 pub(super) use identify::{
     fits_without_tag, identify, origin_of, restore_tags, restore_tags_of_other_routes,
@@ -125,7 +126,12 @@ fn decide(subject: &Subject, facts: &Facts, grace: Duration) -> Fate {
     };
     match own {
         Some(record) => {
-            Fate::Ended(Arc::new(JobRecord { comment: subject.tag().map(ToString::to_string), ..record }))
+            let trace = record.trace.clone().or_else(|| facts.receipt.found()?.trace.clone());
+            Fate::Ended(Arc::new(JobRecord {
+                comment: subject.tag().map(ToString::to_string),
+                trace,
+                ..record
+            }))
         }
         None => Fate::Unsettled(error),
     }
@@ -161,24 +167,26 @@ fn may_lack_cause(record: &JobRecord) -> bool {
 
 /// Whether the job itself may know more than this record does.
 fn may_lack_details(record: &JobRecord) -> bool {
-    may_lack_cause(record) || (record.state.is_final() && !record.gpus.is_empty())
+    may_lack_cause(record) || (record.state.is_final() && (!record.gpus.is_empty() || record.attempt > 0))
 }
 
-/// Adds the GPUs that the job saw, why the program never started, and its true exit code, which accounting on some releases drops or alters.
+/// Adds what the job saw and used, why it never started or finished, and its true exit code, which accounting on some
+/// releases drops or alters.
 fn completed(record: &Arc<JobRecord>, subject: &Subject, facts: &Facts) -> Arc<JobRecord> {
     let mut record = record.clone();
-    if may_lack_details(&record)
-        && let Some(OwnWord::Receipt(own) | OwnWord::Noted(own)) = own_word(subject, facts)
-        && own.attempt >= record.attempt
-        && !own.seen_gpus.is_empty()
-    {
+    if !may_lack_details(&record) {
+        return record;
+    }
+    let own = own_word(subject, facts).map(|(OwnWord::Receipt(own) | OwnWord::Noted(own))| own);
+    let traces = own.iter().chain(facts.receipt.found().map(Box::as_ref)).map(|own| &own.trace);
+    if let (None, Some(trace)) = (&record.trace, traces.flatten().next()) {
+        Arc::make_mut(&mut record).trace = Some(trace.clone());
+    }
+    let Some(own) = own.filter(|own| own.attempt >= record.attempt) else { return record };
+    if !own.seen_gpus.is_empty() {
         Arc::make_mut(&mut record).seen_gpus = own.seen_gpus;
     }
-    if may_lack_cause(&record)
-        && let Some(OwnWord::Receipt(own) | OwnWord::Noted(own)) = own_word(subject, facts)
-        && own.state == JobState::Failed
-        && own.attempt >= record.attempt
-    {
+    if may_lack_cause(&record) && own.state == JobState::Failed {
         let record = Arc::make_mut(&mut record);
         if record.signal.is_none() {
             record.exit_code = own.exit_code.or(record.exit_code);
@@ -187,6 +195,9 @@ fn completed(record: &Arc<JobRecord>, subject: &Subject, facts: &Facts) -> Arc<J
         if own.start_failure.is_some() {
             (record.start_failure, record.reason) = (own.start_failure, own.reason);
         }
+    } else if may_lack_cause(&record) && matches!(own.state, JobState::Timeout | JobState::Preempted) {
+        let record = Arc::make_mut(&mut record);
+        (record.state, record.exit_code) = (own.state, own.exit_code);
     }
     record
 }

@@ -5,7 +5,7 @@ mod listing;
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use tokio::sync::mpsc;
@@ -20,6 +20,8 @@ use crate::{
 
 /// How many jobs that do not fit are passed over in search of one that does.
 const BACKFILL_DEPTH: usize = 100;
+/// As in the job script's `hpc_was_warned`.
+const WARNING_LEEWAY: Duration = Duration::from_secs(120);
 
 pub(crate) struct Ledger {
     pub(super) now: SystemTime,
@@ -59,6 +61,8 @@ struct Task {
     /// When it was last requeued.
     requeued: Option<SystemTime>,
     is_delayed: bool,
+    /// When this attempt was last sent its spec's warning signal.
+    warned: Option<SystemTime>,
     started: Option<SystemTime>,
     ended: Option<SystemTime>,
     exit: Exit,
@@ -137,6 +141,7 @@ impl Ledger {
             attempt: 0,
             requeued: None,
             is_delayed: false,
+            warned: None,
             started: None,
             ended: None,
             exit: Exit::default(),
@@ -305,6 +310,16 @@ impl Ledger {
         Some((launch, received))
     }
 
+    fn signal(&mut self, number: u64, at: usize, signal: Signal) {
+        let Some(group) = self.groups.get_mut(&number) else { return };
+        let task = &mut group.tasks[at];
+        let Some(orders) = &task.orders else { return };
+        let _ = orders.send(if signal == Signal::Kill { Order::Stop(signal) } else { Order::Tell(signal) });
+        if group.submission.spec().warning.is_some_and(|warning| warning.signal == signal) {
+            task.warned = Some(self.now);
+        }
+    }
+
     /// Ends the running tasks that an id means. With `Pending` as their fate, they are requeued.
     pub(crate) fn stop(&mut self, id: &JobId, fate: JobState) {
         let signal = match self.policy.stop_signals.first() {
@@ -325,7 +340,16 @@ impl Ledger {
         let Some(group) = self.groups.get_mut(&number) else { return };
         let task = &mut group.tasks[at];
         self.slots.give_back(&task.grants);
-        let by_code = if exit.code == Some(0) { JobState::Completed } else { JobState::Failed };
+        let spec = group.submission.spec();
+        let since_warning = task.warned.take().and_then(|time| self.now.duration_since(time).ok());
+        let was_warned = since_warning
+            .zip(spec.warning)
+            .is_some_and(|(time, warning)| time <= warning.before + WARNING_LEEWAY);
+        let by_code = match exit.code {
+            _ if was_warned && spec.attempts.is_some() => JobState::Timeout,
+            Some(0) => JobState::Completed,
+            _ => JobState::Failed,
+        };
         let state = task.fate.take().or(exit.verdict).unwrap_or(by_code);
         // A node that has failed tells nothing.
         if state == JobState::NodeFailure {
@@ -336,8 +360,11 @@ impl Ledger {
             (exit.code, exit.signal) = (None, Some(signal));
         }
         (task.exit, task.orders) = (exit, None);
-        let may_run_again = matches!(state, JobState::Preempted | JobState::NodeFailure)
-            && group.submission.spec().requeue.unwrap_or(self.policy.requeues_by_default);
+        let was_displaced = matches!(state, JobState::Preempted | JobState::NodeFailure);
+        let may_run_again = match spec.attempts {
+            Some(attempts) => (was_displaced || state == JobState::Timeout) && task.attempt + 1 < attempts,
+            None => was_displaced && spec.requeue.unwrap_or(self.policy.requeues_by_default),
+        };
         if may_run_again || state == JobState::Pending {
             self.requeue(number, at, state)
         } else {
@@ -400,14 +427,7 @@ impl Ledger {
                 (Action::Hold, JobState::Pending) => self.set(number, at, JobState::Held),
                 (Action::Release, JobState::Held) => self.set(number, at, JobState::Pending),
                 (Action::Requeue, state) if state.is_final() => self.requeue(number, at, state),
-                (Action::Signal(signal), _) => {
-                    let order =
-                        if signal == Signal::Kill { Order::Stop(signal) } else { Order::Tell(signal) };
-                    self.task(number, at)
-                        .and_then(|task| task.orders.as_ref())
-                        .into_iter()
-                        .for_each(|orders| _ = orders.send(order));
-                }
+                (Action::Signal(signal), _) => self.signal(number, at, signal),
                 _ => {}
             }
         }

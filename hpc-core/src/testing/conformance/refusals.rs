@@ -21,6 +21,8 @@ pub(super) async fn check(h: Harness, lacking: &[Feature]) {
             Feature::StartTime => submit(spec.start_time(SystemTime::now() + hour)).await,
             Feature::TaskLauncher => submit(spec.launcher(Launcher::Srun)).await,
             Feature::Distributed => submit(spec.distributed(true)).await,
+            Feature::Attempts => submit(spec.attempts(2)).await,
+            Feature::Warning => submit(spec.warning(Signal::Usr1, hour)).await,
             Feature::Array => submit(spec.array(Array::new(2))).await,
             Feature::Dependencies => submit(spec.after(&h.submit(h.lasting()).await)).await,
             Feature::Hold => submit(spec.hold(true)).await,

@@ -1,8 +1,10 @@
 //! Ranks and attempts.
 #![allow(missing_docs)]
 
+use std::time::Duration;
+
 use super::Harness;
-use crate::{GpuRequest, JobSpec, JobState, Launcher, Log};
+use crate::{GpuRequest, Job, JobSpec, JobState, Launcher, Log, Signal};
 
 pub async fn a_launcher_runs_a_script(h: Harness) {
     let script =
@@ -44,4 +46,48 @@ pub async fn the_first_rank_to_fail_ends_the_job(h: Harness) {
     let why = job.why().await.unwrap();
     assert!(why.summary.starts_with("rank 1 on "), "{why}");
     assert_eq!(why.stderr_tail.as_deref(), Some("broken"));
+}
+
+/// A job whose first attempt saves its work on the warning and exits with 0, once it has been sent that.
+async fn warned(h: &Harness, attempts: u32) -> Job {
+    let program = "echo $HPC_ATTEMPT of $HPC_ATTEMPTS $((HPC_END_TIME > $(date +%s) + 3000))
+        ((HPC_ATTEMPT == 0)) || exit 0
+        trap 'echo saved; exit 0' USR1; touch started; while :; do sleep 0.2; done 2>/dev/null";
+    let spec = h.shell(program).time_limit(Duration::from_secs(3600)).attempts(attempts);
+    let job = h.submit(spec.warning(Signal::Usr1, Duration::from_secs(60))).await;
+    h.until_there_is("started").await;
+    h.until(&job, JobState::Running).await;
+    job.signal(Signal::Usr1).await.unwrap();
+    job
+}
+
+pub async fn a_warned_attempt_is_run_again(h: Harness) {
+    let job = warned(&h, 3).await;
+    assert!(job.wait().await.unwrap().is_success());
+    assert_eq!(
+        job.logs(Log::Stdout)
+            .await
+            .unwrap()
+            .lines()
+            .filter(|line| !line.contains("CANCELLED"))
+            .collect::<Vec<_>>(),
+        ["0 of 3 1", "saved", "1 of 3 1"]
+    );
+    let states: Vec<_> = job.attempts().await.unwrap().iter().map(|attempt| attempt.state).collect();
+    assert_eq!(states, [JobState::Timeout, JobState::Completed]);
+}
+
+pub async fn an_unfinished_last_attempt_is_no_success(h: Harness) {
+    assert_eq!(warned(&h, 1).await.wait().await.unwrap().state(), JobState::Timeout);
+}
+
+pub async fn a_cancel_or_a_failure_ends_all_attempts(h: Harness) {
+    let failed = h.outcome(h.shell("exit 4").attempts(3)).await;
+    assert_eq!((failed.exit_code(), failed.record().attempt), (Some(4), 0));
+
+    let job = h.submit(h.shell("touch started; sleep 600").attempts(3)).await;
+    h.until_there_is("started").await;
+    job.cancel().await.unwrap();
+    let cancelled = job.wait().await.unwrap();
+    assert_eq!((cancelled.state(), cancelled.record().attempt), (JobState::Cancelled, 0));
 }

@@ -29,6 +29,10 @@ impl Executor for WithReceipts {
         let (start, attempt) = (Instant::now(), launch.attempt);
         let started = clock::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         let limit = launch.submission.spec().time_limit.unwrap_or_default().as_secs();
+        let spec = launch.submission.spec();
+        let warned_after = spec.attempts.and(spec.time_limit).map(|limit| {
+            limit.saturating_sub(spec.warning.map(|warning| warning.before).unwrap_or_default())
+        });
         let write = async |path: String, fields: String, outdated: String| {
             let name = path.rsplit('/').next().unwrap_or_default();
             let line = format!(
@@ -49,8 +53,14 @@ impl Executor for WithReceipts {
             }
             _ => return exit,
         };
-        write(end_path, format!("{end}\tseconds={}\tlimit={limit}\t", start.elapsed().as_secs()), start_path)
-            .await;
+        let stopped =
+            if warned_after.is_some_and(|time| start.elapsed() >= time) { "stopped=timeout\t" } else { "" };
+        write(
+            end_path,
+            format!("{stopped}{end}\tseconds={}\tlimit={limit}\t", start.elapsed().as_secs()),
+            start_path,
+        )
+        .await;
         exit
     }
 }
