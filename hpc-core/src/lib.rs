@@ -45,6 +45,7 @@ mod tag;
 pub mod testing;
 pub mod text;
 pub mod units;
+pub mod usage;
 mod xdg;
 
 use backend::*;
@@ -71,6 +72,7 @@ pub use spec::{
 };
 pub use tag::Tag;
 pub use units::Memory;
+pub use usage::Usage;
 
 /// What most programs need. It leaves `Result` and `Error` alone.
 pub mod prelude {

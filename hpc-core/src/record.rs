@@ -212,6 +212,9 @@ pub struct JobRecord {
     /// The CPUs that it was given over all its nodes or, while it waits, that it asks for. LSF counts slots.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpus: Option<u32>,
+    /// The host memory that it was given over all its nodes or, while it waits, that it asks for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Memory>,
     /// The GPUs that it asks for over all its nodes, known also while it waits.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub requested_gpus: Vec<AllocatedGpus>,
@@ -237,6 +240,12 @@ pub struct JobRecord {
     pub cpu_time: Option<Duration>,
     /// The most host memory that one of its tasks used.
     pub peak_memory: Option<Memory>,
+    /// The highest utilisation of its GPUs that the scheduler saw, from 0 to 100. [`Job::usage`](crate::Job::usage) has more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_gpu_utilization: Option<u8>,
+    /// The most GPU memory that the scheduler saw it use, divided by its GPUs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_gpu_memory: Option<Memory>,
     /// The file that holds its standard output.
     pub stdout: Option<PathBuf>,
     /// The file that holds its standard error.
@@ -277,6 +286,9 @@ impl JobRecord {
             gpus: Vec::new(),
             cpu_time: None,
             peak_memory: None,
+            peak_gpu_utilization: None,
+            peak_gpu_memory: None,
+            memory: None,
             stdout: None,
             stderr: None,
             trace: None,
@@ -297,6 +309,9 @@ impl JobRecord {
     pub(crate) fn or(mut self, other: &Self) -> Self {
         self.cpu_time = self.cpu_time.or(other.cpu_time);
         self.peak_memory = self.peak_memory.or(other.peak_memory);
+        self.peak_gpu_utilization = self.peak_gpu_utilization.or(other.peak_gpu_utilization);
+        self.peak_gpu_memory = self.peak_gpu_memory.or(other.peak_gpu_memory);
+        self.memory = self.memory.or(other.memory);
         self.account = self.account.or_else(|| other.account.clone());
         self.qos = self.qos.or_else(|| other.qos.clone());
         self.time_limit = self.time_limit.or(other.time_limit);

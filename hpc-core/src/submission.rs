@@ -12,6 +12,7 @@ use crate::{
     profile::{ContainerRuntime, TagPlace},
     spec::validate::path_text,
     state::receipt::JobPaths,
+    usage::HeldGpus,
 };
 
 /// What the client knows of a folder on the cluster.
@@ -47,6 +48,9 @@ pub struct Submission {
     pub(crate) gpu_check: Option<GpuCheck>,
     /// The file in which the job says what its node has.
     pub(crate) gpu_reports: Option<String>,
+    pub(crate) held_gpus: Option<HeldGpus>,
+    /// Whether the job script samples what the job uses.
+    pub(crate) is_sampled: bool,
     pub(crate) selects_by_memory: bool,
     pub(crate) container_runtime: Option<ContainerRuntime>,
     pub(crate) comment: Option<String>,
@@ -97,6 +101,8 @@ impl Submission {
             fallback_card: None,
             gpu_check: None,
             gpu_reports: None,
+            held_gpus: None,
+            is_sampled: false,
             selects_by_memory: false,
             container_runtime: None,
             comment: None,

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use hpc_core::{JobRecord, JobState, Memory, Tag, backend::JobQuery};
+use hpc_core::{JobRecord, JobState, Memory, backend::JobQuery};
 
 /// The reason of an attempt whose row says `REQUEUED`.
 const REQUEUED: &str = "requeued";
@@ -58,6 +58,25 @@ impl StepEnd {
     }
 }
 
+/// What one step used of its GPUs: for each task its highest reading, added up over the step's tasks and GPUs.
+pub(crate) struct StepGpus {
+    pub(crate) count: u32,
+    pub(crate) utilization: Option<u64>,
+    pub(crate) memory: Option<Memory>,
+}
+
+impl StepGpus {
+    /// Where Slurm cannot read the cards it writes 0 for both, so a step with no memory tells nothing.
+    pub(crate) fn add_to(&self, record: &mut JobRecord) {
+        let of_job = record.gpus.iter().map(|gpus| gpus.count).fold(0, u32::saturating_add);
+        let count = u64::from(if self.count > 0 { self.count } else { of_job });
+        let Some(memory) = self.memory.filter(|_| count > 0) else { return };
+        record.peak_gpu_memory = record.peak_gpu_memory.max(Some(Memory::bytes(memory.as_bytes() / count)));
+        let utilization = self.utilization.map(|total| (total / count).min(100) as u8);
+        record.peak_gpu_utilization = record.peak_gpu_utilization.max(utilization);
+    }
+}
+
 /// Puts the rows in order and numbers them, unless accounting `has_counts` of its own, as it does from 24.11.
 pub(crate) fn arrange(mut rows: Vec<JobRecord>, query: &JobQuery, has_counts: bool) -> Vec<JobRecord> {
     let has_left_the_queue = |row: &JobRecord| row.started.is_some() || row.state.is_final();
@@ -87,7 +106,7 @@ pub(crate) fn arrange(mut rows: Vec<JobRecord>, query: &JobQuery, has_counts: bo
             continue;
         };
         if !has_counts {
-            next.attempt = attempt_after(&row, next);
+            next.attempt = attempt_after(&row);
         }
         if query.every_attempt {
             // A row with no end is no attempt. It is from before a resize or, on 22.05, for a range of
@@ -122,11 +141,8 @@ fn correct_counts(rows: &mut [JobRecord], are_all_rows: bool) {
 }
 
 /// The attempt that the row after this one is for. After an end for good, it is a new job with the same id.
-fn attempt_after(row: &JobRecord, next: &JobRecord) -> u32 {
-    // A job with attempts left requeues itself as its time runs out.
-    let has_resumed =
-        row.state == JobState::Timeout && Tag::of(row).is_some() && Tag::of(row) == Tag::of(next);
-    if is_requeued(row) || has_resumed || matches!(row.state, JobState::NodeFailure | JobState::Preempted) {
+fn attempt_after(row: &JobRecord) -> u32 {
+    if is_requeued(row) || matches!(row.state, JobState::NodeFailure | JobState::Preempted) {
         row.attempt.saturating_add(1)
     } else if row.state.is_final() {
         0
@@ -140,6 +156,7 @@ fn waiting(row: &JobRecord, attempt: u32) -> JobRecord {
     let mut record = row.clone();
     (record.state, record.attempt, record.reason, record.started) = (JobState::Pending, attempt, None, None);
     (record.start_failure, record.cpu_time, record.peak_memory) = (None, None, None);
+    (record.peak_gpu_utilization, record.peak_gpu_memory) = (None, None);
     record.without_placeholders()
 }
 

@@ -141,6 +141,12 @@ pub(crate) fn count_in(tres: &str, name: &str) -> Option<u32> {
     tres.split(',').find_map(|entry| count(entry.strip_prefix(name)?.strip_prefix('=')?))
 }
 
+/// The size of one resource in a list such as `cpu=2,mem=4G`. With no unit it is in bytes.
+pub(crate) fn size_in(tres: &str, name: &str) -> Option<Memory> {
+    let text = tres.split(',').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('='))?;
+    Memory::parse_in(text, Memory::bytes(1)).ok().filter(|size| size.as_bytes() > 0)
+}
+
 /// The GPUs in a request such as `gres/gpu:a100:2`, so many times over.
 fn asked(list: &str, times: u32) -> Vec<AllocatedGpus> {
     let amounts = list.split(',').filter_map(|entry| {
@@ -189,6 +195,7 @@ impl Request<'_> {
             _ => {}
         }
         (record.requested_gpus, record.cpus) = (wanted, count_in(self.totals, "cpu"));
+        record.memory = size_in(self.totals, "mem");
     }
 }
 

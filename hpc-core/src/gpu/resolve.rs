@@ -12,6 +12,7 @@ use crate::{
     Error, ErrorKind, GpuMode, GpuOption, GpuPlan, GpuRequest, GpuScope, GpuUnit, GpuVendor, HostMemory,
     JobSpec, Memory, Native, OptionRole, Profile, Result, Rules, Submission,
     profile::{MemoryForm, SiteCard, Spelling, TagPlace},
+    usage::HeldGpus,
 };
 
 /// A script's own option stands for its request only while the fields still say what the option does.
@@ -64,6 +65,11 @@ impl Submission {
             submission.gpu_check =
                 request.as_ref().map(|request| GpuCheck::new(request, submission.spec.layout()));
         }
+        submission.held_gpus =
+            request.as_ref().map(|request| HeldGpus::new(request, submission.spec.layout()));
+        let is_for_gpus = |role| matches!(role, OptionRole::GpusOnEachNode | OptionRole::GpusAnywhere);
+        submission.is_sampled = !profile.gpus.skip_sampling
+            && (request.is_some() || rules.roles(&submission.spec).any(is_for_gpus));
         match request {
             Some(request) if request.as_written.iter().any(|option| option.family == rules.family) => {
                 submission.route_as_written(&request, rules, profile, inventory);

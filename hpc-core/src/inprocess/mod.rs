@@ -19,7 +19,7 @@ pub(crate) use ledger::Ledger;
 
 use crate::{
     Action, Control, FailedRank, Family, Feature, JobId, JobState, Memory, Node, Queue, Reason, Result,
-    Rules, Signal, StartFailure, Submission, lock,
+    Rules, Signal, StartFailure, Submission, lock, usage::samples::Samples,
 };
 
 /// Where schedulers differ in what they do with a job.
@@ -106,6 +106,8 @@ pub(crate) fn rules(family: Family) -> Rules {
     rules
 }
 
+pub(crate) type LatestSamples = Arc<Mutex<Option<Samples>>>;
+
 /// One attempt of one job, with its resources granted.
 pub(crate) struct Launch {
     pub(crate) id: JobId,
@@ -113,6 +115,8 @@ pub(crate) struct Launch {
     pub(crate) attempt: u32,
     /// On its first node: the place of the card among the node's, and of the device among the card's.
     pub(crate) gpus: Vec<(usize, usize)>,
+    /// Where a job with GPUs leaves its latest samples.
+    pub(crate) samples: Option<LatestSamples>,
     /// When it starts, by the cluster's clock.
     #[cfg(feature = "testing")]
     pub(crate) started: SystemTime,

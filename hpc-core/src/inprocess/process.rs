@@ -1,11 +1,12 @@
 //! Running a job's script as a child of this process.
 
-use std::{os::unix::process::ExitStatusExt, process::Stdio, time::Duration};
+use std::{os::unix::process::ExitStatusExt, pin::pin, process::Stdio, time::Duration};
 
 use async_trait::async_trait;
+use futures_util::{FutureExt, future::FusedFuture};
 use rustix::process::{self as os, kill_process, kill_process_group};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     process::ChildStderr,
     sync::mpsc,
     time::timeout,
@@ -13,9 +14,10 @@ use tokio::{
 
 use super::{Executor, Exit, Launch, Order};
 use crate::{
-    FailedRank, GpuVendor, LocalGpu, Signal, StartFailure, Submission,
+    FailedRank, GpuVendor, LocalGpu, Signal, StartFailure, Submission, lock,
     runner::{EnvFilter, GroupGuard},
     script::{self, Dialect, JobScript, without_comments},
+    usage::samples::Samples,
 };
 
 /// The devices of each card, in the order of the node's cards. Without any, devices go by number.
@@ -126,33 +128,42 @@ impl Processes {
         if let Some(input) = &mut input {
             let _ = input.write_all(script.text.as_bytes()).await;
         }
-        let status = loop {
-            tokio::select! {
-                status = child.wait() => break status?,
-                Some(order) = orders.recv() => if let Some(script) = guard.0 {
-                    send(order, script);
-                },
+        let mut exit = Exit::default();
+        let status = {
+            let mut reading = pin!(read_reports(report, &launch, &mut exit).fuse());
+            let status = loop {
+                tokio::select! {
+                    status = child.wait() => break status?,
+                    () = &mut reading => {}
+                    Some(order) = orders.recv() => if let Some(script) = guard.0 {
+                        send(order, script);
+                    },
+                }
+            };
+            drop(guard);
+            if !status.success() && !reading.is_terminated() {
+                let _ = timeout(Duration::from_millis(100), reading).await;
             }
+            status
         };
-        drop(guard);
-        let mut exit = Exit { code: status.code(), signal: status.signal(), ..Exit::default() };
-        if let (Some(report), Some(1..)) = (report, status.code()) {
-            read_reports(report, &mut exit).await;
-        }
-        Ok(exit)
+        Ok(Exit { code: status.code(), signal: status.signal(), ..exit })
     }
 }
 
-/// Reads what `job.sh` has reported: each `NAME=VALUE` between NUL bytes, among any complaints of bash's.
-async fn read_reports(report: ChildStderr, exit: &mut Exit) {
-    let mut bytes = Vec::new();
-    let _ = timeout(Duration::from_millis(100), report.take(1 << 16).read_to_end(&mut bytes)).await;
-    for (name, value) in String::from_utf8_lossy(&bytes).split('\0').filter_map(|entry| entry.split_once('='))
-    {
-        if name == "rank" {
-            exit.failed_rank = FailedRank::parse(value).map(Box::new);
-        } else if let Some(failure) = StartFailure::named(name) {
-            (exit.start_failure, exit.reason) = (Some(failure), Some(value.to_owned()));
+/// Reads what `job.sh` reports: each `NAME=VALUE` between NUL bytes, among any complaints of bash's.
+async fn read_reports(report: Option<ChildStderr>, launch: &Launch, exit: &mut Exit) {
+    let Some(report) = report else { return };
+    let mut entries = BufReader::new(report).split(0);
+    while let Ok(Some(entry)) = entries.next_segment().await {
+        match String::from_utf8_lossy(&entry).split_once('=') {
+            Some(("rank", value)) => exit.failed_rank = FailedRank::parse(value).map(Box::new),
+            Some(("samples", value)) if let Some(latest) = &launch.samples => {
+                *lock(latest) = Samples::parse(value).map(|(_, samples)| samples);
+            }
+            Some((name, value)) if let Some(failure) = StartFailure::named(name) => {
+                (exit.start_failure, exit.reason) = (Some(failure), Some(value.to_owned()));
+            }
+            _ => {}
         }
     }
 }

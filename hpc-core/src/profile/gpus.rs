@@ -15,6 +15,8 @@ pub struct SiteGpus {
     pub option: Option<GpuOption>,
     /// Whether programs start without [a check of their GPUs](crate::StartFailure::Gpu). Nothing is learnt then.
     pub skip_check: bool,
+    /// Whether jobs run without sampling what they use, for [`Job::usage`](crate::Job::usage).
+    pub skip_sampling: bool,
     /// The queue of GPU jobs that name none.
     pub queue: Option<String>,
     /// The account of GPU jobs that name none.

@@ -6,6 +6,7 @@
 //! | `NUMBER-JOB.start` | As an attempt starts. It goes when the attempt ends |
 //! | `NUMBER-JOB` | As an attempt ends. It goes when the next starts, or once a client has noted the end |
 //! | `NUMBER-JOB.earlier` | As a later attempt starts: the last record of each earlier one. It goes with the last |
+//! | `NUMBER-JOB.ATTEMPT.NODE.usage` | While a GPU job runs, over and over. It goes with the last record |
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -18,6 +19,7 @@ use crate::{
     Error, JobId, JobRecord, Result, Tag,
     files::{Files, blocking, create_private_folder, is_missing},
     shell::quote,
+    usage::samples::Samples,
 };
 
 /// The length of a run's name, which is all hexadecimal digits.
@@ -102,6 +104,11 @@ impl Receipts {
         if record.attempt > 0 {
             paths.push(with_suffix(".earlier"));
         }
+        for attempt in record.trace.iter().flat_map(|trace| &trace.0) {
+            let names =
+                attempt.samples.iter().map(|samples| format!(".{}.{}.usage", attempt.number, samples.node));
+            paths.extend(names.filter(|name| !name.contains('/')).map(|name| with_suffix(&name)));
+        }
         if id.index().is_none() {
             paths.push(self.job_paths(tag).fence().into());
         }
@@ -132,6 +139,14 @@ impl Receipts {
                     receipt.follow(before);
                 }
                 receipts.insert(path, receipt);
+            }
+            for (name, line) in text.lines().filter_map(|line| line.strip_prefix("samples ")?.split_once(' '))
+            {
+                if let Some((receipt, (attempt, samples))) =
+                    receipts.get_mut(&folder.join(name)).zip(Samples::parse(line))
+                {
+                    receipt.add_samples(attempt, samples);
+                }
             }
         }
         Ok(receipts)

@@ -11,7 +11,9 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::trace::{Trace, TracedAttempt};
-use crate::{FailedRank, JobId, JobRecord, JobState, SeenGpu, Signal, StartFailure, hostlist};
+use crate::{
+    FailedRank, JobId, JobRecord, JobState, SeenGpu, Signal, StartFailure, hostlist, usage::samples::Samples,
+};
 
 /// What one attempt of a job says of itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +26,8 @@ pub(crate) struct Receipt {
     pub(crate) logs_were_empty: [bool; 2],
     nodes: Vec<String>,
     gpus: Vec<SeenGpu>,
+    gpu_count: Option<u32>,
+    samples: Vec<Samples>,
     /// `None` while it runs.
     pub(crate) end: Option<End>,
     /// The attempts before this one.
@@ -92,6 +96,8 @@ impl Receipt {
             logs_were_empty: ["stdout", "stderr"].map(|name| empty.contains(name)),
             nodes: if listed.is_empty() { vec![fields.text("host")?] } else { listed },
             gpus: fields.text("gpus").unwrap_or_default().split(';').filter_map(SeenGpu::parse).collect(),
+            gpu_count: fields.parsed("count"),
+            samples: Vec::new(),
             end: End::parse(&fields),
             earlier: Vec::new(),
         };
@@ -111,6 +117,16 @@ impl Receipt {
         }
     }
 
+    pub(super) fn add_samples(&mut self, attempt: u32, samples: Samples) {
+        let (nodes, all) = match self.earlier.iter_mut().find(|earlier| earlier.number == attempt) {
+            Some(earlier) => (&earlier.nodes, &mut earlier.samples),
+            None if attempt == self.attempt => (&self.nodes, &mut self.samples),
+            None => return,
+        };
+        let place = if nodes.first() == Some(&samples.node) { 0 } else { all.len() };
+        all.insert(place, samples);
+    }
+
     fn traced(&self) -> TracedAttempt {
         let record = self.of_attempt(&JobId::new(1));
         let is_explained = !matches!(record.state, JobState::Running | JobState::Cancelled);
@@ -121,6 +137,8 @@ impl Receipt {
             started: self.started.and_then(|time| Some(time.duration_since(UNIX_EPOCH).ok()?.as_secs())),
             seconds: self.end.as_ref().map(|end| end.took.as_secs()),
             nodes: self.nodes.clone(),
+            gpus: self.gpu_count.unwrap_or(0),
+            samples: self.samples.clone(),
         }
     }
 
@@ -133,7 +151,7 @@ impl Receipt {
                 ..JobRecord::new(id.clone(), JobState::Pending)
             };
         }
-        if record.attempt > 0 {
+        if record.attempt > 0 || self.gpu_count.is_some() || !self.samples.is_empty() {
             let attempts = self.earlier.iter().cloned().chain([self.traced()]);
             record.trace = Some(Arc::new(Trace(attempts.collect())));
         }

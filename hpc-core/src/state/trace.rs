@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{JobId, JobRecord, JobState};
+use crate::{JobId, JobRecord, JobState, usage::samples::Samples};
 
 /// Oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +22,12 @@ pub(crate) struct TracedAttempt {
     /// How long it ran. One that was killed outright does not say.
     pub(crate) seconds: Option<u64>,
     pub(crate) nodes: Vec<String>,
+    /// The GPUs that its spec asked for in all, or 0 where that does not tell.
+    #[serde(default)]
+    pub(crate) gpus: u32,
+    /// From each node that has any, the first node's first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) samples: Vec<Samples>,
 }
 
 impl TracedAttempt {
@@ -39,6 +45,15 @@ impl TracedAttempt {
         let was_requeued = record.reason.as_deref() == Some("requeued");
         if record.state == JobState::Unknown || (was_requeued && was_stopped) {
             (record.state, record.exit_code) = (self.state, record.exit_code.or(self.code));
+        }
+        let ran_for =
+            record.started.zip(record.ended).and_then(|(start, end)| end.duration_since(start).ok());
+        if was_requeued
+            && self.seconds.is_none()
+            && record.time_limit.is_some()
+            && ran_for >= record.time_limit
+        {
+            record.state = JobState::Timeout;
         }
         if record.nodes.is_empty() {
             record.nodes.clone_from(&self.nodes);

@@ -10,7 +10,7 @@ use hpc_core::{
 
 use super::{Slurm, is_outage, numbers, rows::Mark};
 use crate::{
-    attempts::{self, StepEnd},
+    attempts::{self, StepEnd, StepGpus},
     gres, ids, values, wire,
 };
 
@@ -21,7 +21,7 @@ const IDS_A_JSON_CALL: usize = 1000;
 /// Past this many tasks of one array, the database finds the whole array sooner.
 const MOST_TASKS_NAMED: usize = 100;
 
-pub(crate) const FIELDS: [&str; 25] = [
+pub(crate) const FIELDS: [&str; 26] = [
     "JobID",
     "State",
     "ExitCode",
@@ -37,6 +37,7 @@ pub(crate) const FIELDS: [&str; 25] = [
     "JobName",
     "Comment",
     "NTasks",
+    "TRESUsageInTot",
     "SubmitLine",
     "Account",
     "QOS",
@@ -193,14 +194,20 @@ pub(super) fn read(text: &str, mark: &Mark, query: &JobQuery, cluster: Option<&s
     let mut listing = Listing::default();
     let mut places = HashMap::<&str, usize>::new();
     let cut_off = mark.rows(text, "JobID", |row: [&str; FIELDS.len()], _| {
-        let [id, state, exit, _, _, ended, _, tres, _, rss, _, _, _, _, tasks, ..] = row;
+        let [id, state, exit, _, _, ended, _, tres, _, rss, _, _, _, _, tasks, used, ..] = row;
         if let Some((job, step)) = id.split_once('.').filter(|_| !id.contains('[')) {
             let Some(record) = places.get(job).and_then(|place| listing.records.get_mut(*place)) else {
                 return;
             };
             let peak = Memory::parse_in(rss, Memory::bytes(1)).ok().filter(|size| size.as_bytes() > 0);
             record.peak_memory = record.peak_memory.max(peak);
-            let limit = tres.split(',').find_map(|entry| entry.strip_prefix("mem=")?.parse().ok());
+            let gpus = StepGpus {
+                count: gres::count_in(tres, "gres/gpu").unwrap_or(0),
+                utilization: gres::count_in(used, "gres/gpuutil").map(Into::into),
+                memory: gres::size_in(used, "gres/gpumem"),
+            };
+            gpus.add_to(record);
+            let limit = gres::size_in(tres, "mem");
             let tasks = tasks.parse().unwrap_or(1);
             StepEnd { state: values::state([state]), peak, tasks, limit }.note_memory_kill(record);
             if step == "batch" {
@@ -242,6 +249,7 @@ fn record(id: JobId, row: [&str; FIELDS.len()]) -> JobRecord {
     record.gpus = gres::allocated_in(tres);
     record.requested_gpus = gres::allocated_in(requested);
     record.cpus = gres::count_in(tres, "cpu").or(gres::count_in(requested, "cpu"));
+    record.memory = gres::size_in(tres, "mem").or(gres::size_in(requested, "mem"));
     record.time_limit = values::duration(limit).filter(|limit| !limit.is_zero());
     [record.account, record.qos] = [account, qos].map(values::owned);
     record.cpu_time = values::duration(cpu).filter(|time| !time.is_zero());

@@ -3,6 +3,7 @@
 
 hpc_task_launcher=srun
 hpc_end_time=$SLURM_JOB_END_TIME
+hpc_shares_gpu=${hpc_shares_gpu:-${SLURM_SHARDS_ON_NODE:+1}${CUDA_MPS_ACTIVE_THREAD_PERCENTAGE:+1}}
 hpc_step_daemon=$PPID
 hpc_name_node() { hpc_node=${SLURMD_NODENAME:-$HOSTNAME}; }
 # What outlives a program is for the site's process tracker to kill or spare.

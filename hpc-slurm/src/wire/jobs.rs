@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::shapes::{Exit, Number, Text};
 use crate::{
-    attempts::{self, StepEnd},
+    attempts::{self, StepEnd, StepGpus},
     gres, ids, values,
 };
 
@@ -244,6 +244,7 @@ struct StepResources {
 #[serde(default)]
 struct Usage {
     max: Option<Vec<Resource>>,
+    total: Option<Vec<Resource>>,
 }
 
 impl CpuTime {
@@ -255,6 +256,10 @@ impl CpuTime {
 
 fn memory_in(resources: Option<&Vec<Resource>>) -> Option<u64> {
     resources?.iter().find(|resource| &*resource.r#type == "mem")?.count.0.filter(|amount| *amount > 0)
+}
+
+fn generic_in(resources: Option<&Vec<Resource>>, name: &str) -> Option<u64> {
+    resources?.iter().find(|resource| &*resource.r#type == "gres" && &*resource.name == name)?.count.0
 }
 
 fn gpus_in(resources: &[Resource]) -> Vec<AllocatedGpus> {
@@ -285,6 +290,9 @@ impl AccountedJob {
         (record.gpus, record.requested_gpus) = (gpus_in(given), gpus_in(requested));
         let cpus = given.iter().chain(requested).find(|resource| &*resource.r#type == "cpu");
         record.cpus = cpus.and_then(|cpus| cpus.count.0?.try_into().ok());
+        record.memory = memory_in(self.tres.allocated.as_ref())
+            .or(memory_in(self.tres.requested.as_ref()))
+            .map(Memory::mib);
         record.time_limit = self.time.limit.0.and_then(values::limit);
         [record.account, record.qos] = [&self.account, &self.qos].map(|text| values::owned(text));
         let of_steps = self
@@ -300,6 +308,15 @@ impl AccountedJob {
                 tasks: step.tasks.count.0.and_then(|count| count.try_into().ok()).unwrap_or(1),
                 limit: memory_in(step.tres.allocated.as_ref()).map(Memory::mib),
             };
+            let used = step.tres.requested.total.as_ref();
+            let gpus = StepGpus {
+                count: generic_in(step.tres.allocated.as_ref(), "gpu")
+                    .and_then(|count| count.try_into().ok())
+                    .unwrap_or(0),
+                utilization: generic_in(used, "gpuutil"),
+                memory: generic_in(used, "gpumem").filter(|bytes| *bytes > 0).map(Memory::bytes),
+            };
+            gpus.add_to(&mut record);
             end.note_memory_kill(&mut record);
             record.peak_memory = record.peak_memory.max(end.peak);
         }

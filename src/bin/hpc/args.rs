@@ -113,6 +113,8 @@ pub(crate) enum Command {
         #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
         rank: u32,
     },
+    /// Show one job in full: its attempts, what it has used, and advice
+    Show { id: String },
     /// Say why jobs wait, or why they failed
     Why {
         #[arg(value_name = "ID", required = true)]

@@ -4,6 +4,7 @@ mod args;
 mod jobs;
 mod output;
 mod run;
+mod show;
 mod site;
 mod submit;
 
@@ -64,6 +65,10 @@ async fn dispatch(global: &Global, command: Command) -> Result<u8> {
         Command::Logs { id, follow, stderr, rank } => {
             let cluster = global.connect().await?;
             jobs::logs(&cluster, cluster.parse_id(&id).await?, follow, stderr, rank, out).await
+        }
+        Command::Show { id } => {
+            let cluster = global.connect().await?;
+            show::show(&cluster, cluster.parse_id(&id).await?, out).await
         }
         Command::Why { ids } => {
             let (cluster, ids) = global.connect_for(&ids).await?;

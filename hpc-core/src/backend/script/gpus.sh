@@ -57,19 +57,6 @@ hpc_find_card() {
     done
 }
 
-# Sets `output`. A sick driver hangs its tool, which is then left behind.
-hpc_nvidia_smi() {
-    local fd pid PATH=${HPC_ENV_PATH:+$HPC_ENV_PATH:}$hpc_jobs_path:$PATH
-    output=''
-    hash nvidia-smi 2>/dev/null || return
-    exec {fd}< <(exec nvidia-smi "$@" </dev/null 2>&1)
-    pid=$!
-    read -r -d '' -t 5 -u "$fd" output
-    (($? <= 128)) || { kill -KILL "$pid" 2>/dev/null; output=''; }
-    exec {fd}<&-
-    [ -n "$output" ]
-}
-
 hpc_read_nvidia_gpus() {
     local output line entry list=${CUDA_VISIBLE_DEVICES-} all=() uuids=() index=-1 has_slices='' is_whole=1
     local row='^([0-9]+), *([^,]*), *([^,|;]+), *([1-9][0-9]*)?[^,]*, *([^,]*)(, *([0-9]+\.[0-9]))?'
@@ -100,27 +87,6 @@ hpc_read_nvidia_gpus() {
         [ -n "$is_whole" ] || is_count_sure=''
     fi
     return 0
-}
-
-# Picks from `all` what a list of indices or UUIDs names.
-hpc_select_gpus() {
-    local entry index
-    for entry in "${all[@]}"; do [ "$entry" = "${all[*]: -1}" ] || is_node_mixed=1; done
-    # With no list and cards of several kinds, nothing says which are the job's.
-    [[ -n $1 || -z $is_node_mixed ]] || return
-    is_count_sure=1
-    for entry in ${1//[^A-Za-z0-9-]/ }; do
-        for index in "${!all[@]}"; do
-            [[ $entry = "$index" || $entry = GPU-* && ${uuids[index]} = "$entry"* ]] || continue
-            hpc_gpus+=("${all[index]}")
-            continue 2
-        done
-        # Inside a cgroup the cards are numbered anew, and the list may still have the node's numbers.
-        [[ $entry =~ ^[0-9]+$ && -n $is_whole ]] || { is_count_sure=''; continue; }
-        hpc_gpus=("${all[@]}")
-        return
-    done
-    [ -n "$1" ] || hpc_gpus=("${all[@]}")
 }
 
 # Only the short listing has the slices. Their count is not checked, since they have had two kinds of name.

@@ -4,6 +4,7 @@
 # settings.rs writes the hpc_* settings before these functions, and hpc_main is called last. They need bash 4.2.
 #
 #   batch shell        hpc_main            the process that the scheduler signals and waits for
+#   |- sampler         hpc_start_sampler   in a GPU job, reads what it uses
 #   `- waiter          hpc_run             waits for the program, and passes on its exit code
 #      |- program      hpc_start_program   leads a process group, as under the scheduler's own command
 #      |- watcher      hpc_watch_group     notes which signals went to the batch shell's whole group
@@ -43,6 +44,8 @@ hpc_run_program() {
     hpc_received='' hpc_to_waiter='' hpc_continued='' hpc_warned_at=''
     hpc_trap_all hpc_on_signal
     [ -z "$hpc_gpu_count" ] || hpc_check_gpus 2>&"$hpc_stderr_fd"
+    hpc_sampler='' hpc_to_sampler=''
+    [ -z "$hpc_samples" ] || hpc_start_sampler
     coproc hpc_waiter { hpc_run; }
     exec {hpc_from_waiter}<&"${hpc_waiter[0]}"
     local early=$hpc_received
@@ -50,6 +53,7 @@ hpc_run_program() {
     [ -z "$early" ] || echo "$early" >&"$hpc_to_waiter"
 
     hpc_await_program
+    [ -z "$hpc_sampler" ] || kill -s KILL "$hpc_sampler"
     exec 2>&"$hpc_stderr_fd"
     hpc_check_set_up
 }
@@ -83,6 +87,7 @@ hpc_read() {
 hpc_run() {
     local from_batch_shell relay
     hpc_trap_all :
+    [ -z "$hpc_to_sampler" ] || exec {hpc_to_sampler}>&-
     exec {from_batch_shell}<&0
     exec < <(hpc_watch_group <&"$from_batch_shell") {from_batch_shell}<&-
     set -m

@@ -26,7 +26,7 @@ pub const GPU_VARIABLES: [&str; 5] = [
 const CARRIER_PREFIX: &str = "HPC_ENV_";
 
 /// The most that a script's functions take.
-pub(crate) const FUNCTIONS_BYTES: usize = 46 << 10;
+pub(crate) const FUNCTIONS_BYTES: usize = 50 << 10;
 /// The most that the rest takes, apart from the spec's own text.
 pub(crate) const SETTINGS_BYTES: usize = 9 << 8;
 /// Carries the functions where the site takes only short scripts.
@@ -46,6 +46,9 @@ static SHARED_FUNCTIONS: LazyLock<String> = LazyLock::new(|| {
 
 static GPU_FUNCTIONS: LazyLock<String> =
     LazyLock::new(|| KNOWN_CARDS.clone() + &without_comments(include_str!("gpus.sh")));
+
+static DEVICE_FUNCTIONS: LazyLock<String> = LazyLock::new(|| without_comments(include_str!("devices.sh")));
+static USAGE_FUNCTIONS: LazyLock<String> = LazyLock::new(|| without_comments(include_str!("usage.sh")));
 
 pub(crate) fn is_reserved(name: &str) -> bool {
     name.starts_with(CARRIER_PREFIX)
@@ -117,6 +120,12 @@ fn render_from(source: CommandSource, submission: &Submission, dialect: &Dialect
     }
     if submission.gpu_check.is_some() {
         functions.push_str(&GPU_FUNCTIONS);
+    }
+    if submission.gpu_check.is_some() || submission.is_sampled {
+        functions.push_str(&DEVICE_FUNCTIONS);
+    }
+    if submission.is_sampled {
+        functions.push_str(&USAGE_FUNCTIONS);
     }
     for own in &dialect.functions {
         functions.push_str(&without_comments(own));

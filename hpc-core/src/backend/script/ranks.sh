@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154,SC2034
+# shellcheck shell=bash disable=SC2154,SC2034,SC2030,SC2031
 # For a distributed job: what each rank is told, and which of them failed first.
 #
 # A launcher gives the highest exit code of its tasks, and names none. So a rank that fails says so in a line on
@@ -49,8 +49,8 @@ hpc_run_rank() {
     fi
     # shellcheck disable=SC2317,SC2329
     hpc_fail() { hpc_say_of_rank "could not start ($1): $2" && exit 1; }
-    # One rank does this for each node, and the batch shell has for the first.
-    [[ $LOCAL_RANK = 0 && $hpc_node != "$hpc_first_node" ]] || hpc_gpu_count=''
+    # One rank checks and samples the GPUs of each node, as the batch shell does those of the first.
+    [[ $LOCAL_RANK = 0 && $hpc_node != "$hpc_first_node" ]] || hpc_gpu_count='' hpc_samples=''
     hpc_run_program
     ((hpc_code != 0)) || return 0
     hpc_say_of_rank "exited with code $hpc_code"

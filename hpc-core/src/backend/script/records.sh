@@ -62,7 +62,8 @@ hpc_write_record() {
     local field line='' fields=(
         format=1 "file=${1##*/}" "attempt=$hpc_attempt" "offsets=$hpc_log_offsets" "${@:2}"
         "started=$hpc_started" "stdout=$hpc_found_stdout" "stderr=$hpc_found_stderr"
-        "gpus=$hpc_seen_gpus" "nodes=$hpc_nodes" "host=$HOSTNAME" "cuda=$CUDA_VISIBLE_DEVICES" "rocr=$ROCR_VISIBLE_DEVICES"
+        "gpus=$hpc_seen_gpus" "count=$hpc_gpus_in_all"
+        "nodes=$hpc_nodes" "host=$HOSTNAME" "cuda=$CUDA_VISIBLE_DEVICES" "rocr=$ROCR_VISIBLE_DEVICES"
     )
     for field in "${fields[@]}"; do
         field=${field//\%/%25}

@@ -30,6 +30,7 @@ pub(super) fn write(
     settings.files();
     settings.signals();
     settings.gpus();
+    settings.usage();
     settings.container();
     let carriers = settings.environment();
     match source {
@@ -106,6 +107,19 @@ impl Settings<'_> {
             quote(submission.gpus().and_then(|plan| plan.card.as_deref()).unwrap_or_default()),
         );
         self.set("gpu_reports", quote(submission.gpu_reports.as_deref().unwrap_or_default()));
+    }
+
+    fn usage(&mut self) {
+        let (submission, spec) = (self.submission, self.submission.spec());
+        if let Some(held) = submission.held_gpus {
+            self.set("gpus_in_all", held.in_all);
+            self.set("gpus_on_node", held.on_each_node);
+            self.flag("shares_gpu", held.are_shared);
+        }
+        self.flag("samples", submission.is_sampled);
+        if let (true, Some(_), Some(nodes)) = (submission.is_sampled, spec.memory, spec.layout().nodes) {
+            self.set("memory_mib", spec.per_node(nodes).memory.as_mib());
+        }
     }
 
     fn container(&mut self) {

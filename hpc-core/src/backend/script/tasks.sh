@@ -34,8 +34,8 @@ hpc_task_main() {
     if [ -n "$hpc_ranks" ]; then
         hpc_run_rank
     else
-        # A task may be bound to some of the GPUs, so it cannot check them.
-        hpc_gpu_count=''
+        # A task may be bound to some of the GPUs, so it can neither check nor sample them.
+        hpc_gpu_count='' hpc_samples=''
         hpc_run_program
     fi
     hpc_exit

@@ -167,7 +167,17 @@ fn may_lack_cause(record: &JobRecord) -> bool {
 
 /// Whether the job itself may know more than this record does.
 fn may_lack_details(record: &JobRecord) -> bool {
-    may_lack_cause(record) || (record.state.is_final() && (!record.gpus.is_empty() || record.attempt > 0))
+    let has_gpus = !record.gpus.is_empty() || !record.requested_gpus.is_empty();
+    may_lack_cause(record) || (record.state.is_final() && (has_gpus || record.attempt > 0))
+}
+
+/// After a preemption with a grace time, Slurm 24.11 calls every later attempt preempted, also one that ends by itself.
+/// Only a job with a number of attempts says that it was preempted, and such a one knows when it has finished.
+fn is_still_marked_preempted(record: &JobRecord, own: &JobRecord) -> bool {
+    let mut attempts = own.trace.iter().flat_map(|trace| &trace.0);
+    record.state == JobState::Preempted
+        && matches!(own.state, JobState::Completed | JobState::Failed)
+        && attempts.any(|attempt| attempt.state == JobState::Preempted)
 }
 
 /// Adds what the job saw and used, why it never started or finished, and its true exit code, which accounting on some
@@ -184,8 +194,10 @@ fn completed(record: &Arc<JobRecord>, subject: &Subject, facts: &Facts) -> Arc<J
     }
     let Some(own) = own.filter(|own| own.attempt >= record.attempt) else { return record };
     if !own.seen_gpus.is_empty() {
-        Arc::make_mut(&mut record).seen_gpus = own.seen_gpus;
+        Arc::make_mut(&mut record).seen_gpus.clone_from(&own.seen_gpus);
     }
+    let is_unfinished =
+        may_lack_cause(&record) && matches!(own.state, JobState::Timeout | JobState::Preempted);
     if may_lack_cause(&record) && own.state == JobState::Failed {
         let record = Arc::make_mut(&mut record);
         if record.signal.is_none() {
@@ -195,7 +207,7 @@ fn completed(record: &Arc<JobRecord>, subject: &Subject, facts: &Facts) -> Arc<J
         if own.start_failure.is_some() {
             (record.start_failure, record.reason) = (own.start_failure, own.reason);
         }
-    } else if may_lack_cause(&record) && matches!(own.state, JobState::Timeout | JobState::Preempted) {
+    } else if is_unfinished || is_still_marked_preempted(&record, &own) {
         let record = Arc::make_mut(&mut record);
         (record.state, record.exit_code) = (own.state, own.exit_code);
     }

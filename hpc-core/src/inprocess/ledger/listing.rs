@@ -1,9 +1,12 @@
 //! The ledger's jobs as records.
 
-use std::time::SystemTime;
+use std::{sync::Arc, time::SystemTime};
 
 use super::{Group, Ledger, Task, id_of};
-use crate::{AllocatedGpus, GpuUnit, JobId, JobQuery, JobRecord, JobState, Listing, Reason};
+use crate::{
+    AllocatedGpus, GpuUnit, JobId, JobQuery, JobRecord, JobState, Listing, Reason, lock,
+    state::trace::{Trace, TracedAttempt},
+};
 
 impl Ledger {
     /// The jobs that a query asks for, of those whose time of ending passes a test.
@@ -59,7 +62,17 @@ impl Ledger {
         } else {
             layout.tasks.saturating_mul(layout.cpus_per_task)
         };
+        let memory = spec.memory.map(|_| {
+            let nodes = u32::try_from(task.grants.len())
+                .ok()
+                .filter(|count| *count > 0)
+                .or(layout.nodes)
+                .unwrap_or(1);
+            spec.per_node(nodes).memory * nodes
+        });
         JobRecord {
+            memory,
+            trace: trace(task),
             account: spec.account.clone(),
             qos: spec.qos.clone(),
             time_limit: spec.time_limit,
@@ -86,4 +99,20 @@ impl Ledger {
         }
         .without_placeholders()
     }
+}
+
+/// What the job script would have left in its receipts, as far as the record does not say it.
+fn trace(task: &Task) -> Option<Arc<Trace>> {
+    let samples = vec![lock(task.samples.as_ref()?).clone()?];
+    let attempt = TracedAttempt {
+        number: task.attempt,
+        state: task.state,
+        code: None,
+        started: None,
+        seconds: None,
+        nodes: Vec::new(),
+        gpus: 0,
+        samples,
+    };
+    Some(Arc::new(Trace(vec![attempt])))
 }

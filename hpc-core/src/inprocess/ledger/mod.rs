@@ -11,7 +11,7 @@ use std::{
 use tokio::sync::mpsc;
 
 use super::{
-    Exit, Launch, Order, Policy,
+    Exit, LatestSamples, Launch, Order, Policy,
     slots::{Grant, Slots},
 };
 use crate::{
@@ -67,6 +67,7 @@ struct Task {
     ended: Option<SystemTime>,
     exit: Exit,
     grants: Vec<Grant>,
+    samples: Option<LatestSamples>,
     orders: Option<mpsc::UnboundedSender<Order>>,
     /// What it becomes once its processes have gone.
     fate: Option<JobState>,
@@ -146,6 +147,7 @@ impl Ledger {
             ended: None,
             exit: Exit::default(),
             grants: Vec::new(),
+            samples: None,
             orders: None,
             fate: None,
         };
@@ -290,7 +292,9 @@ impl Ledger {
         self.slots.take(&grants);
         let task = &mut group.tasks[at];
         let gpus = grants.iter().take(1).flat_map(|grant| &grant.gpus).map(|gpu| (gpu.0, gpu.1)).collect();
+        task.samples = group.submission.is_sampled.then(LatestSamples::default);
         let launch = Launch {
+            samples: task.samples.clone(),
             id: id_of(number, task),
             submission: group.submission.clone(),
             attempt: task.attempt,
@@ -382,6 +386,7 @@ impl Ledger {
             ended: task.ended.or(Some(now)),
             exit: std::mem::take(&mut task.exit),
             grants: std::mem::take(&mut task.grants),
+            samples: task.samples.take(),
             orders: None,
             ..*task
         };

@@ -30,6 +30,7 @@ pub struct Run {
     pub(super) stderr: &'static str,
     pub(super) memory: Option<Memory>,
     pub(super) gpu_memory: Option<Memory>,
+    pub(super) gpu_utilization: Option<u8>,
     /// By the signal's number.
     handlers: [Option<Handler>; 32],
 }
@@ -49,7 +50,16 @@ pub(super) enum Handler {
 
 impl Run {
     fn new(lasts: Duration, ending: Ending) -> Self {
-        Self { lasts, ending, stdout: "", stderr: "", memory: None, gpu_memory: None, handlers: [None; 32] }
+        Self {
+            lasts,
+            ending,
+            stdout: "",
+            stderr: "",
+            memory: None,
+            gpu_memory: None,
+            gpu_utilization: None,
+            handlers: [None; 32],
+        }
     }
 
     /// It completes after this long.
@@ -98,6 +108,11 @@ impl Run {
     /// It uses this much memory on each GPU. Given a smaller card, or none, it says so and exits with 1 at once.
     pub fn uses_gpu_memory(self, size: Memory) -> Self {
         Self { gpu_memory: Some(size), ..self }
+    }
+
+    /// It keeps its GPUs busy for this share of the time, in percent, which [`Job::usage`](crate::Job::usage) shows.
+    pub fn keeps_gpus_busy(self, percent: u8) -> Self {
+        Self { gpu_utilization: Some(percent), ..self }
     }
 
     /// It catches a signal, and exits with this code so long afterwards.

@@ -21,9 +21,10 @@ use super::{
     run::{Ending, Handler, Run},
 };
 use crate::{
-    GpuFacts, JobSpec, JobState, StartFailure, Streams,
+    GpuFacts, JobSpec, JobState, Memory, StartFailure, Streams,
     inprocess::{Executor, Exit, Launch, Order},
     lock,
+    usage::samples::{Samples, Totals},
 };
 
 /// Far enough to be never, and near enough for a clock.
@@ -66,6 +67,9 @@ impl Executor for Scripted {
             let [_, stderr] = log_paths(&launch);
             logs.append(stderr, complaint, launch.started).await;
             return Exit { code: Some(1), ..Exit::default() };
+        }
+        if let Some(latest) = &launch.samples {
+            *lock(latest) = Some(samples(&run, &launch));
         }
         let (mut lasts, mut ending, mut peak_memory) = (run.lasts.min(FOR_EVER), run.ending, run.memory);
         let lines = lines(&run, lasts, &launch);
@@ -152,13 +156,36 @@ fn log_paths(launch: &Launch) -> [PathBuf; 2] {
     [&streams.stdout, streams.stderr.as_ref().unwrap_or(&streams.stdout)].map(|path| path.for_job(&launch.id))
 }
 
+fn card_size(launch: &Launch) -> Option<Memory> {
+    GpuFacts::of_node(launch.node.as_ref()?).get(launch.gpus.first()?.0)?.memory
+}
+
 fn lack_of_gpu_memory(run: &Run, launch: &Launch) -> Option<String> {
     let needed = run.gpu_memory?;
-    let (Some(node), Some((card, _))) = (&launch.node, launch.gpus.first()) else {
+    if launch.gpus.is_empty() {
         return Some("no GPU was found\n".into());
-    };
-    let size = GpuFacts::of_node(node).get(*card)?.memory?;
+    }
+    let size = card_size(launch)?;
     (size < needed).then(|| format!("out of GPU memory: {needed:#} is needed, and the card has {size:#}\n"))
+}
+
+/// What a sampler would find at any time of this run.
+fn samples(run: &Run, launch: &Launch) -> Samples {
+    let held = launch.submission.held_gpus;
+    let cards = match held {
+        Some(held) if launch.submission.spec().distributed => held.in_all,
+        _ => launch.gpus.len() as u32,
+    };
+    Samples {
+        cards,
+        busy_cards: if run.gpu_utilization > Some(0) { cards } else { 0 },
+        is_shared: held.is_some_and(|held| held.are_shared),
+        curve: Vec::from_iter(run.gpu_utilization.map(|percent| Totals(1, percent.into()))),
+        gpu_peak: run.gpu_memory,
+        gpu_size: card_size(launch),
+        peak: run.memory,
+        ..Samples::default()
+    }
 }
 
 /// What a run prints, the last first.
