@@ -1,39 +1,67 @@
-//! Training in an Apptainer container that saves its state before the time limit, and goes on in a new attempt.
+//! Training in a container for longer than a queue allows. It goes on in a new attempt whenever it is stopped.
 //!
-//! `train.py` must write a checkpoint on SIGUSR1 and exit with 99, and read one at the start.
+//! `train.py` must write a checkpoint on SIGUSR1 and exit, and read one at the start.
 
 use std::time::Duration;
 
-use hpc_slurm::prelude::*;
+use hpc_sdk::prelude::*;
 
-/// `wait` returns early when the trap runs, and the second one gives the program's own code.
-const SCRIPT: &str = r#"#!/bin/bash
-apptainer exec --nv "$1" python train.py --checkpoint state.pt &
-trap 'kill -USR1 $!; warned=1' USR1
-wait $!; code=$?
-if [ -n "$warned" ]; then wait $!; code=$?; fi
-if [ $code = 99 ]; then scontrol requeue "$SLURM_JOB_ID"; fi
-exit $code
-"#;
-
-#[tokio::main]
-async fn main() -> hpc_slurm::Result<()> {
-    let spec = JobSpec::script(SCRIPT)
-        .arg(std::env::args().nth(1).unwrap_or("pytorch.sif".into()))
+fn training(image: &str) -> JobSpec {
+    JobSpec::new("python")
+        .args(["train.py", "--checkpoint", "state.pt"])
         .name("train")
-        .gpus(GpuRequest::new(1).memory(Memory::gib(40)))
+        .container(image)
+        .gpus(GpuRequest::new(2).memory(Memory::gib(40)))
+        .distributed(true)
         .time_limit(Duration::from_secs(4 * 3600))
         .warning(Signal::Usr1, Duration::from_secs(300))
-        .requeue(true)
-        .native(Native::slurm("--open-mode=append"));
+        .attempts(6)
+}
 
-    let mut events = Client::new(Slurm::new()).submit(spec).await?.events();
-    while let Some(event) = events.next().await {
-        match event {
-            Event::Changed(job) => println!("attempt {}: {}", job.attempt + 1, job.state),
-            Event::Ended(outcome) => println!("{outcome}"),
-            _ => {}
-        }
+#[tokio::main]
+async fn main() -> hpc_sdk::Result<()> {
+    let image = std::env::args().nth(1).unwrap_or("pytorch.sif".into());
+    let job = hpc_sdk::connect().await?.submit(training(&image)).await?;
+    println!("job {} ended as {}", job.id(), job.wait().await?);
+
+    let usage = job.usage().await?;
+    for attempt in &usage.attempts {
+        println!("attempt {}: {}", attempt.attempt, attempt.state);
+    }
+    for advice in &usage.advice {
+        println!("{advice}");
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use hpc_sdk::testing::{FakeCluster, Run};
+
+    use super::*;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    async fn train(attempts: impl IntoIterator<Item = Run>) -> (Outcome, hpc_sdk::Usage) {
+        let cluster = FakeCluster::new().pretend_folder("/images");
+        cluster.on("train", attempts.into_iter().map(|run| run.exits_on(Signal::Usr1, 0, HOUR / 60)));
+        let job = Client::new(cluster).submit(training("/images/pytorch.sif")).await.unwrap();
+        (job.wait().await.unwrap(), job.usage().await.unwrap())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn it_outlives_its_time_limit_and_a_failed_node() {
+        let (outcome, usage) =
+            train([Run::completes(HOUR * 9), Run::node_fails(HOUR), Run::completes(HOUR * 2)]).await;
+        assert!(outcome.is_success());
+        let states: Vec<_> = usage.attempts.iter().map(|attempt| attempt.state).collect();
+        assert_eq!(states, [JobState::Timeout, JobState::NodeFailure, JobState::Completed]);
+        assert_eq!(usage.gpu_seconds, Some(2 * (7 * 3600 - 240)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_run_that_never_finishes_is_no_success_although_it_exits_with_0() {
+        let (outcome, usage) = train([Run::completes(HOUR * 9)]).await;
+        assert_eq!((outcome.state(), usage.attempts.len()), (JobState::Timeout, 6));
+    }
 }

@@ -104,6 +104,12 @@ fn generate(lab: &Lab, seed: u64, gate: &JobId) -> (JobSpec, Vec<(&'static str, 
     if matches!(spec.program, Program::Command(_)) && random.u8(..4) == 0 {
         spec = spec.launcher(Launcher::Srun);
     }
+    if spec.launcher.is_some() {
+        spec = spec.launcher_option("--label");
+    }
+    if spec.requeue != Some(false) && random.u8(..4) == 0 {
+        spec = spec.attempts(n).container("image.sif").mount(Mount::new("/data"));
+    }
     let size = Memory::mib(100 * u64::from(n) + 1);
     let mut choose = |spec: JobSpec, options: Vec<(JobSpec, &'static str, String)>| match options
         .into_iter()

@@ -6,6 +6,7 @@ mod arguments;
 mod cards;
 #[path = "../common/mod.rs"]
 mod common;
+mod containers;
 mod differential;
 mod faults;
 mod gpus;
@@ -15,9 +16,12 @@ mod like_sbatch;
 mod like_the_fake;
 mod load;
 mod programs;
+mod ranks;
 mod records;
+mod resuming;
 mod scripts;
 mod sites;
+mod usage;
 
 use std::{collections::BTreeMap, ops::Deref, process::Command};
 
@@ -32,6 +36,15 @@ struct Lab {
 
 fn release() -> String {
     std::env::var("HPC_LAB_RELEASE").unwrap_or("24.11".into())
+}
+
+/// The Debian system that the lab's programs come from.
+fn root_file_system() -> String {
+    format!(
+        "{}/{}/root",
+        std::env::var("SLURM_LAB_CACHE").unwrap_or("/var/cache/slurm-lab".into()),
+        release()
+    )
 }
 
 fn slurm_lab(args: &str) -> String {
@@ -123,6 +136,13 @@ impl Lab {
         };
         self.out("SLURM_TIME_FORMAT=%s scontrol show job").split("\n\n").filter_map(fields).collect()
     }
+}
+
+/// The folder with conda-forge's PyTorch and Apptainer, which `.ci/full` installs.
+fn conda_programs() -> String {
+    std::env::var("HPC_TEST_CONDA")
+        .expect("HPC_TEST_CONDA names an environment with pytorch-cpu and apptainer")
+        + "/bin"
 }
 
 /// What comes before a command for it to use slurmrestd.

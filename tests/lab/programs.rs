@@ -15,7 +15,7 @@ fn the_examples_run() {
     assert_has(&lab.out("HPC_SCHEDULER= quickstart"), &["sbatch is on PATH", "with GPU 0", "is completed"]);
     assert_has(&lab.out("sweep"), &["_3 completed: trained at 0.003"]);
     assert_eq!(lab.out("dependencies"), "evaluate: completed, alert: cancelled");
-    assert_has(&lab.out("multi_node"), &["completed", "task 0 on", "task 3 on"]);
+    assert_has(&lab.out("multi_node"), &["completed", "rank 0 on node 0", "rank 3 on node 1"]);
     assert_has(&lab.out("SLURM_JWT=$(<token) rest"), &["POST /slurm/", "completed on"]);
 }
 
