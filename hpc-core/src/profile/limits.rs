@@ -10,6 +10,8 @@ use crate::{Error, ErrorKind, Result};
 #[non_exhaustive]
 pub struct Limits {
     /// The least time between polls, on average. 10 s; while nothing changes, polls are 4.5 times rarer.
+    ///
+    /// Where it is left as it is, each submission also earns two polls, so that each end in a chain is known at once.
     #[serde(with = "as_text")]
     pub poll_interval: Duration,
     /// The most of this client's jobs that may be queued or running. No cap by default.
@@ -28,6 +30,9 @@ pub struct Limits {
     /// How long history, a receipt or a log may take to appear after a job has gone. 1 minute.
     #[serde(with = "as_text")]
     pub grace: Duration,
+    /// Whether a file has given `poll_interval`, perhaps with its default value.
+    #[serde(skip)]
+    pub(super) has_own_poll_interval: bool,
 }
 
 impl Default for Limits {
@@ -41,11 +46,17 @@ impl Default for Limits {
             wait_for_room: true,
             patience: Duration::from_secs(300),
             grace: Duration::from_secs(60),
+            has_own_poll_interval: false,
         }
     }
 }
 
 impl Limits {
+    /// Whether `poll_interval` is a site's or a caller's own, which nothing may exceed.
+    pub(crate) fn is_poll_interval_strict(&self) -> bool {
+        self.has_own_poll_interval || self.poll_interval != Self::default().poll_interval
+    }
+
     pub(super) fn validate(&self) -> Result<()> {
         let times = Duration::from_millis(10)..=Duration::from_secs(30 * 86_400);
         let checks = [

@@ -193,7 +193,7 @@ impl std::str::FromStr for Profile {
 
     fn from_str(text: &str) -> Result<Self> {
         let text = text::clean(text);
-        let profile: Self = toml::from_str(&text).map_err(|error| {
+        let mut profile: Self = toml::from_str(&text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             let number = before.matches('\n').count();
             Error::new(ErrorKind::Config, format!("line {}: {}", number + 1, error.message()))
@@ -202,6 +202,9 @@ impl std::str::FromStr for Profile {
                     "a profile is TOML with lower-case keys and plain quotes; `hpc profile` drafts one",
                 )
         })?;
+        let table: toml::Table = text.parse().unwrap_or_default();
+        profile.limits.has_own_poll_interval =
+            table.get("limits").is_some_and(|limits| limits.get("poll_interval").is_some());
         profile.validate().map(|()| profile)
     }
 }

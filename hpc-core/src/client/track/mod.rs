@@ -106,6 +106,7 @@ impl Tracker {
     ) -> Vec<Arc<Task>> {
         let tasks = self.add(new);
         self.publish(&tasks);
+        self.count_submission();
         self.start_polling(site, &tasks, leaves_receipts);
         tasks
     }

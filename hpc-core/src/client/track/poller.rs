@@ -85,6 +85,10 @@ impl Tracker {
         }
     }
 
+    pub(super) fn count_submission(&self) {
+        lock(&self.poller.state).schedule.earn();
+    }
+
     pub(super) fn ensure_polling(self: &Arc<Self>) {
         self.request(|_, _| {});
     }
@@ -254,7 +258,7 @@ impl Tracker {
         }
         let Some(findings) = findings else { return };
         if !site.is_in_process() {
-            schedule.spend(now);
+            schedule.spend(poll, now);
         }
         match findings.error() {
             None if poll == Poll::Early => {}

@@ -19,6 +19,9 @@ pub(super) const EARLY_PAUSES: [Duration; 4] = [
 const BURST: u32 = 10;
 /// The part of the burst that regular polls leave for jobs that are seen to end.
 const RESERVE: u32 = 6;
+/// Early polls that each submission earns on top of the budget, and how many can be saved up.
+const EARNED_BY_A_SUBMISSION: u32 = 2;
+const MOST_EARNED: u32 = 8;
 /// The lightest query does not show a hold or a second attempt, so some polls of few jobs ask for more.
 const DETAILS_EVERY: usize = 8;
 /// A poll of very many jobs weighs on the scheduler, so each so many add an interval to the pause.
@@ -46,6 +49,8 @@ pub(super) struct Schedule {
     patience: Duration,
     /// The load budget is a token bucket, kept as the time at which it will be full again.
     budget_full_at: Instant,
+    /// `None` where the profile's interval is a hard limit.
+    earned: Option<u32>,
     pause: Duration,
     regular: Option<Instant>,
     early: Option<Instant>,
@@ -65,6 +70,7 @@ impl Schedule {
             interval: limits.poll_interval,
             patience: limits.patience,
             budget_full_at: now,
+            earned: (!limits.is_poll_interval_strict()).then_some(0),
             pause: limits.poll_interval,
             regular: None,
             early: None,
@@ -94,25 +100,38 @@ impl Schedule {
         }
     }
 
-    pub(super) fn next_poll(&self) -> Option<Instant> {
-        let paid_for = |wanted: Instant, burst: u32| {
-            self.budget_full_at
-                .checked_sub(self.interval * (burst - 1))
-                .map_or(wanted, |earliest| earliest.max(wanted))
-        };
-        let regular = self.regular.map(|time| paid_for(time, BURST - RESERVE));
-        regular.into_iter().chain(self.early.map(|time| paid_for(time, BURST))).min()
+    /// The first time from `wanted` on at which the budget allows a poll, with so many at once.
+    fn paid_for(&self, wanted: Instant, burst: u32) -> Instant {
+        self.budget_full_at
+            .checked_sub(self.interval * (burst - 1))
+            .map_or(wanted, |earliest| earliest.max(wanted))
     }
 
-    /// Counts a poll against the load budget.
-    pub(super) fn spend(&mut self, now: Instant) {
-        self.budget_full_at = self.budget_full_at.max(now) + self.interval;
+    pub(super) fn next_poll(&self) -> Option<Instant> {
+        let regular = self.regular.map(|time| self.paid_for(time, BURST - RESERVE));
+        let early =
+            self.early.map(|time| if self.earned > Some(0) { time } else { self.paid_for(time, BURST) });
+        regular.into_iter().chain(early).min()
+    }
+
+    /// Counts a submission, which weighs more on the scheduler than the polls that it earns.
+    pub(super) fn earn(&mut self) {
+        self.earned = self.earned.map(|polls| (polls + EARNED_BY_A_SUBMISSION).min(MOST_EARNED));
+    }
+
+    /// Counts a poll against what has been earned, or else against the load budget.
+    pub(super) fn spend(&mut self, poll: Poll, now: Instant) {
+        match &mut self.earned {
+            Some(earned @ 1..) if poll == Poll::Early => *earned -= 1,
+            _ => self.budget_full_at = self.budget_full_at.max(now) + self.interval,
+        }
     }
 
     /// Says what the poll that is due asks for, with so many jobs followed.
     pub(super) fn begin(&mut self, jobs: usize, keeps_ended_jobs: Duration, now: Instant) -> Poll {
         self.early = None;
-        if self.regular.take_if(|time| *time <= now).is_none() {
+        let is_paid_for = self.paid_for(now, BURST - RESERVE) <= now || self.earned.unwrap_or(0) == 0;
+        if self.regular.take_if(|time| *time <= now && is_paid_for).is_none() {
             return Poll::Early;
         }
         self.polls += 1;
@@ -178,7 +197,7 @@ mod tests {
         for _ in 0..count {
             let now = schedule.next_poll().unwrap();
             let poll = schedule.begin(jobs, KEEPS, now);
-            schedule.spend(now);
+            schedule.spend(poll, now);
             schedule.note_answer(now);
             schedule.finish(poll, jobs, has_changes, now);
             polls.push(format!(
@@ -212,10 +231,30 @@ mod tests {
             let due = schedule.next_poll().unwrap();
             waits.push((due - now).as_millis());
             now = due;
-            assert_eq!(schedule.begin(1, KEEPS, now) == Poll::Early, waits.len() <= 10);
-            schedule.spend(now);
+            let poll = schedule.begin(1, KEEPS, now);
+            assert_eq!(poll == Poll::Early, waits.len() <= 10);
+            schedule.spend(poll, now);
         }
         assert_eq!((&waits[..10], waits[10] > 9000), (&[40; 10][..], true));
+    }
+
+    #[test]
+    fn submissions_earn_their_polls_unless_the_interval_is_the_profiles_own() {
+        let own: crate::Profile = "[limits]\npoll_interval = '10s'".parse().unwrap();
+        for (limits, is_prompt) in [(Limits::default(), true), (own.limits, false)] {
+            let mut now = Instant::now();
+            let mut schedule = Schedule::new(&limits, now);
+            let mut longest = Duration::ZERO;
+            for _ in 0..25 {
+                schedule.earn();
+                schedule.poll_early(0, now);
+                let due = schedule.next_poll().unwrap();
+                (longest, now) = (longest.max(due - now), due);
+                let poll = schedule.begin(1, KEEPS, now);
+                schedule.spend(poll, now);
+            }
+            assert_eq!(longest == EARLY_PAUSES[0], is_prompt);
+        }
     }
 
     #[test]
