@@ -137,7 +137,7 @@ def start(job: Job) -> "subprocess.Popen[bytes]":
 def finish(job: Job, code: int) -> None:
     send(job, "KILL")
     if "REQUEUE" in job["reason"]:
-        job.update(stat="PEND", reason="", begin=time.time() + 5, hosts=[], gpus={}, started=None)
+        job.update(stat="PEND", reason="", begin=time.time() + 5, hosts=[], gpus={}, started=None, warned=False)
         return
     job.update(
         stat="DONE" if code == 0 and not job["reason"] else "EXIT",

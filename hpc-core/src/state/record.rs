@@ -28,6 +28,8 @@ pub(crate) struct Receipt {
     gpus: Vec<SeenGpu>,
     gpu_count: Option<u32>,
     samples: Vec<Samples>,
+    /// For a job with a number of attempts, why this one is left unfinished.
+    stopped_by: Option<JobState>,
     /// `None` while it runs.
     pub(crate) end: Option<End>,
     /// The attempts before this one.
@@ -51,8 +53,6 @@ pub(crate) struct End {
     /// The signal with which the scheduler ended the job. One that the program only handled is not here.
     pub(crate) signal: Option<Signal>,
     is_out_of_time: bool,
-    /// For a job with a number of attempts, why this one was left unfinished.
-    stopped_by: Option<JobState>,
     is_requeued: bool,
     failure: Option<(StartFailure, String)>,
     rank: Option<Box<FailedRank>>,
@@ -98,6 +98,7 @@ impl Receipt {
             gpus: fields.text("gpus").unwrap_or_default().split(';').filter_map(SeenGpu::parse).collect(),
             gpu_count: fields.parsed("count"),
             samples: Vec::new(),
+            stopped_by: fields.parsed("stopped"),
             end: End::parse(&fields),
             earlier: Vec::new(),
         };
@@ -132,7 +133,7 @@ impl Receipt {
         let is_explained = !matches!(record.state, JobState::Running | JobState::Cancelled);
         TracedAttempt {
             number: self.attempt,
-            state: if is_explained { record.state } else { JobState::Unknown },
+            state: if is_explained { record.state } else { self.stopped_by.unwrap_or(JobState::Unknown) },
             code: self.end.as_ref().map(|end| end.code),
             started: self.started.and_then(|time| Some(time.duration_since(UNIX_EPOCH).ok()?.as_secs())),
             seconds: self.end.as_ref().map(|end| end.took.as_secs()),
@@ -164,7 +165,7 @@ impl Receipt {
         (record.attempt, record.started, record.nodes) = (self.attempt, self.started, self.nodes.clone());
         let Some(end) = &self.end else { return record };
         record.state = match (end.signal, end.code) {
-            _ if let Some(state) = end.stopped_by => state,
+            _ if let Some(state) = self.stopped_by => state,
             (Some(_), _) if end.is_out_of_time => JobState::Timeout,
             (Some(_), _) => JobState::Cancelled,
             (None, 0) => JobState::Completed,
@@ -193,7 +194,6 @@ impl End {
             code: fields.parsed("code")?,
             took: Duration::from_secs(seconds),
             signal: fields.parsed("signal"),
-            stopped_by: fields.parsed("stopped"),
             is_requeued: fields.text("requeued").is_some(),
             rank: fields.text("rank").and_then(|text| FailedRank::parse(&text)).map(Box::new),
             is_out_of_time: limit > 0 && seconds.saturating_add(2) >= limit,

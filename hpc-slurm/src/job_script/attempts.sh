@@ -26,6 +26,9 @@ hpc_on_term() {
         hpc_stopped_by=preempted
     fi
     if [[ -n $hpc_stopped_by && $state != RUNNING ]] && hpc_has_attempts_left; then hpc_ask_for_requeue; fi
+    # KILL may come before the program has ended.
+    [[ -n $hpc_stopped_by && -n $hpc_receipt ]] || return 0
+    hpc_write_record "$hpc_receipt.start" "empty=$hpc_empty_logs" "stopped=$hpc_stopped_by"
 }
 
 hpc_explain_ending() { :; }

@@ -36,7 +36,8 @@ hpc_read_earlier_attempt() {
 }
 
 hpc_write_start_record() {
-    local out=/proc/$$/fd/1 err=/proc/$$/fd/2 empty=''
+    local out=/proc/$$/fd/1 err=/proc/$$/fd/2
+    hpc_empty_logs=''
     [ -n "$hpc_receipt" ] || return 0
     if [[ $hpc_log_mode = append && $hpc_attempt = 0 ]]; then
         hpc_log_offsets=$(stat -Lc %s "$out"),$(stat -Lc %s "$err")
@@ -44,9 +45,9 @@ hpc_write_start_record() {
     if [ -n "$hpc_reports_logs" ]; then
         hpc_found_stdout=$(readlink "$out") hpc_found_stderr=$(readlink "$err")
     fi
-    [ -s "$out" ] || empty+=stdout,
-    [ -s "$err" ] || empty+=stderr,
-    hpc_write_record "$hpc_receipt.start" "empty=$empty"
+    [ -s "$out" ] || hpc_empty_logs+=stdout,
+    [ -s "$err" ] || hpc_empty_logs+=stderr,
+    hpc_write_record "$hpc_receipt.start" "empty=$hpc_empty_logs"
 }
 
 # hpc_write_end_record [NAME=VALUE]...

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    Evidence, Facts, Fate, Subject, decide, may_lack_details,
+    Evidence, Facts, Fate, Subject, decide,
     subject::{Match, Source},
 };
 use crate::{
@@ -151,15 +151,12 @@ pub(super) async fn conclude(
     add_history(cluster, subjects, &mut all, queue, history).await;
     add_memory_kills(cluster, subjects, &mut all).await;
 
-    let needs_own_word =
-        |facts: &Facts| match (&facts.queue, facts.history.as_ref().and_then(Evidence::found)) {
-            (Evidence::Found(record), _) => may_lack_details(record),
-            (Evidence::Unknown(_), _) => false,
-            (Evidence::Absent, Some(record)) if record.state.is_final() && !facts.is_history_likely_only => {
-                may_lack_details(record)
-            }
-            (Evidence::Absent, _) => true,
-        };
+    // A job that has ended may know more than the scheduler: what it used, and how often it ran.
+    let needs_own_word = |facts: &Facts| match &facts.queue {
+        Evidence::Found(record) => record.state.is_final(),
+        Evidence::Unknown(_) => false,
+        Evidence::Absent => true,
+    };
     let mut open: Vec<_> = subjects.iter().zip(&mut all).filter(|(_, facts)| needs_own_word(facts)).collect();
     add_own_word(cluster, &mut open).await;
 

@@ -165,12 +165,6 @@ fn may_lack_cause(record: &JobRecord) -> bool {
     record.state == JobState::Failed && (record.signal.is_none() || record.start_failure.is_some())
 }
 
-/// Whether the job itself may know more than this record does.
-fn may_lack_details(record: &JobRecord) -> bool {
-    let has_gpus = !record.gpus.is_empty() || !record.requested_gpus.is_empty();
-    may_lack_cause(record) || (record.state.is_final() && (has_gpus || record.attempt > 0))
-}
-
 /// After a preemption with a grace time, Slurm 24.11 calls every later attempt preempted, also one that ends by itself.
 /// Only a job with a number of attempts says that it was preempted, and such a one knows when it has finished.
 fn is_still_marked_preempted(record: &JobRecord, own: &JobRecord) -> bool {
@@ -184,7 +178,7 @@ fn is_still_marked_preempted(record: &JobRecord, own: &JobRecord) -> bool {
 /// releases drops or alters.
 fn completed(record: &Arc<JobRecord>, subject: &Subject, facts: &Facts) -> Arc<JobRecord> {
     let mut record = record.clone();
-    if !may_lack_details(&record) {
+    if !record.state.is_final() {
         return record;
     }
     let own = own_word(subject, facts).map(|(OwnWord::Receipt(own) | OwnWord::Noted(own))| own);
@@ -193,6 +187,9 @@ fn completed(record: &Arc<JobRecord>, subject: &Subject, facts: &Facts) -> Arc<J
         Arc::make_mut(&mut record).trace = Some(trace.clone());
     }
     let Some(own) = own.filter(|own| own.attempt >= record.attempt) else { return record };
+    if own.attempt > record.attempt {
+        Arc::make_mut(&mut record).attempt = own.attempt;
+    }
     if !own.seen_gpus.is_empty() {
         Arc::make_mut(&mut record).seen_gpus.clone_from(&own.seen_gpus);
     }
