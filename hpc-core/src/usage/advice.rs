@@ -81,7 +81,7 @@ impl fmt::Display for Advice {
                 write!(f, "what it used would fit a smaller card here: {}", list(cards))
             }
             Self::OutOfGpuMemory { cards: Some(cards) } if cards.is_empty() => f.write_str(
-                "it ran out of GPU memory, and no card here has more: use smaller batches, or more GPUs",
+                "it ran out of GPU memory, and no card here from its maker has more: use smaller batches, or more GPUs",
             ),
             Self::OutOfGpuMemory { cards: Some(cards) } => {
                 write!(f, "it ran out of GPU memory, and these cards have more: {}", list(cards))
