@@ -88,3 +88,29 @@ fn a_wrong_card_on_another_node_starts_no_rank_there() {
     let ended = &lab.json(&format!("hpc wait --json {id} || true"))[0];
     assert_eq!((&ended["start_failure"], &ended["failed_rank"]["rank"]), (&"gpu".into(), &1.into()));
 }
+
+#[test]
+#[ignore = "needs slurm-lab"]
+fn a_warning_spares_the_wrapper_of_a_rank() {
+    let lab = Lab::up("--no-accounting");
+    let counter = format!("python3 {REPOSITORY}/tests/common/count_signals.py got");
+    let id = lab.out(&format!(
+        "hpc submit --distributed --nodes 2 --time 1h --warn USR1@1m -- bash -c '{counter}; echo done'"
+    ));
+    lab.until("test -e got0.ready -a -e got1.ready");
+    lab.out(&format!("hpc signal USR1 {id}; hpc wait {id}"));
+    assert_eq!(
+        [lab.read("got0"), lab.read("got1"), lab.out(&format!("hpc logs {id}"))],
+        ["10", "10", "done\ndone"]
+    );
+}
+
+#[test]
+#[ignore = "needs slurm-lab"]
+fn a_rank_that_never_starts_has_an_empty_log() {
+    let lab = Lab::up("--no-accounting");
+    let ranks = "--distributed --tasks 2 --stdout 'rank{rank}.log'";
+    lab.out(&format!("hpc run {ranks} -- echo old"));
+    let id = lab.out(&format!("hpc submit {ranks} --module missing -- echo new"));
+    assert_eq!(lab.out(&format!("hpc wait {id} >/dev/null; hpc logs {id} --rank 1")), "");
+}

@@ -99,3 +99,14 @@ fn ranks_are_left_to_save_and_an_unfinished_job_starts_no_dependent() {
     assert_eq!([&ended[0]["state"], &ended[1]["state"]], ["timeout", "cancelled"]);
     assert_eq!(lab.out(&format!("hpc logs {id} | grep saved")), "saved 0\nsaved 1");
 }
+
+#[test]
+#[ignore = "needs slurm-lab"]
+fn a_rank_that_fails_after_a_request_to_save_still_ends_the_job() {
+    let lab = Lab::up("--no-accounting");
+    lab.write("rank", "trap '((RANK == 0)) || exit 9' USR1; touch $RANK.ready; while :; do sleep 1; done");
+    let id = lab.out("hpc submit --distributed --tasks 2 --time 4h --attempts 2 --warn USR1@1s -- bash rank");
+    lab.until("test -e 0.ready -a -e 1.ready");
+    assert_eq!(lab.run(&format!("hpc signal USR1 {id}; timeout 200 hpc wait {id}")).code, 9);
+    assert_eq!(lab.attempt_states("", &id), ["failed"]);
+}

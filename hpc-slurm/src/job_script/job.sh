@@ -2,6 +2,9 @@
 # Slurm's part of the job script.
 
 hpc_task_launcher=srun
+# Slurm gives a step's signal to every process, and so kills a wrapper. This one, which processes ignore, stands for
+# the warning, and each task's shell hands that to whoever handles it.
+hpc_warning_carrier=URG
 hpc_end_time=$SLURM_JOB_END_TIME
 hpc_shares_gpu=${hpc_shares_gpu:-${SLURM_SHARDS_ON_NODE:+1}${CUDA_MPS_ACTIVE_THREAD_PERCENTAGE:+1}}
 hpc_step_daemon=$PPID
@@ -38,6 +41,11 @@ hpc_is_ending() {
 
 # srun passes two signals on. It answers the others by killing its tasks, or not at all, so those go to the steps.
 hpc_signal_tasks() {
+    if [[ -n $hpc_starts_tasks && $1 = "${hpc_warning:-USR1}" ]]; then
+        ! hpc_slurm "$2" scancel "--signal=$(kill -l "$hpc_warning_carrier")" "$HPC_JOB_ID" || return 0
+    elif [[ -n $hpc_starts_tasks && $1 = "$hpc_warning_carrier" ]]; then
+        return
+    fi
     case $1 in
         USR1 | USR2) kill -s "$1" "${@:2}" ;;
         *) hpc_slurm "$2" scancel "--signal=$(kill -l "$1")" "$HPC_JOB_ID" ;;

@@ -43,6 +43,7 @@ hpc_run_program() {
 
     hpc_received='' hpc_to_waiter='' hpc_continued='' hpc_warned_at=''
     hpc_trap_all hpc_on_signal
+    [[ -z $hpc_is_task || -z $hpc_warning_carrier ]] || trap 'hpc_on_signal "${hpc_warning:-USR1}"' "$hpc_warning_carrier"
     [ -z "$hpc_gpu_count" ] || hpc_check_gpus 2>&"$hpc_stderr_fd"
     hpc_sampler='' hpc_to_sampler=''
     [ -z "$hpc_samples" ] || hpc_start_sampler

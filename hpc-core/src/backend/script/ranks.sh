@@ -8,6 +8,13 @@ hpc_prepare_for_ranks() {
     unset MASTER_ADDR MASTER_PORT
     hpc_first_node=$hpc_node hpc_errors_start=''
     [[ ! -f /proc/$$/fd/2 || ! -r /proc/$$/fd/2 ]] || hpc_errors_start=$(stat -Lc %s "/proc/$$/fd/2")
+    # A rank that never starts must not be left with the log of an earlier job.
+    local RANK
+    [[ $hpc_attempt = 0 && $hpc_log_mode != append ]] || return 0
+    for ((RANK = 1; RANK < hpc_ranks; RANK++)); do
+        hpc_empty_rank_log "${hpc_rank_stdout[@]}"
+        hpc_empty_rank_log "${hpc_rank_stderr[@]}"
+    done
 }
 
 # The spec's variables and set-up lines may have chosen already.
@@ -54,7 +61,7 @@ hpc_run_rank() {
     hpc_run_program
     ((hpc_code != 0)) || return 0
     hpc_say_of_rank "exited with code $hpc_code"
-    # The launcher would end the other ranks while they are saving their work.
+    # The launcher would end the other ranks while they are saving their work. The relay does so if they go on.
     if [ -n "$hpc_errors_start" ] && { [ -n "$hpc_ending_signal" ] || hpc_was_warned; }; then hpc_code=0; fi
 }
 
@@ -73,22 +80,36 @@ hpc_open_rank_streams() {
     fi
 }
 
-# hpc_prepare_rank_log PIECE...: sets hpc_log to the pieces with the rank between them.
-hpc_prepare_rank_log() {
+# hpc_name_rank_log PIECE...: sets hpc_log to the pieces with the rank between them.
+hpc_name_rank_log() {
     printf -v hpc_log "%s$RANK" "$@"
     hpc_log=${hpc_log%"$RANK"}
+}
+
+hpc_empty_rank_log() {
+    hpc_name_rank_log "$@"
+    [ ! -s "$hpc_log" ] || { : >"$hpc_log"; } 2>/dev/null
+}
+
+hpc_prepare_rank_log() {
+    hpc_name_rank_log "$@"
     [ -d "${hpc_log%/*}/" ] || command -p mkdir -p -- "${hpc_log%/*}"
     [[ $hpc_attempt -gt 0 || $hpc_log_mode = append ]] || : >"$hpc_log"
 }
 
-# Gives the job the exit code of the first rank that failed. The job ended within seconds of that line.
-hpc_find_failed_rank() {
-    local size line pattern="hpc: rank ([0-9]+) of job $HPC_JOB_ID on ([^ ]+) (exited with code ([0-9]+)|could not start \(([a-z_]+)\): (.*))"
-    [[ -n $hpc_errors_start && ($hpc_code != 0 || -n $hpc_received$hpc_warn_after) ]] || return 0
-    size=$(stat -Lc %s "/proc/$$/fd/2")
+# Whether a rank has failed. If so, BASH_REMATCH has its line, which is among the last that the job wrote.
+hpc_has_failed_rank() {
+    local log=/proc/$$/fd/$hpc_stderr_fd size
+    local pattern="hpc: rank ([0-9]+) of job $HPC_JOB_ID on ([^ ]+) (exited with code ([0-9]+)|could not start \(([a-z_]+)\): (.*))"
+    [ -n "$hpc_errors_start" ] || return 1
+    size=$(stat -Lc %s "$log")
     ((size - hpc_errors_start < 1 << 24)) || hpc_errors_start=$((size - (1 << 24)))
-    line=$(tail -c "+$((hpc_errors_start + 1))" "/proc/$$/fd/2" 2>/dev/null | grep -aEom1 "$pattern")
-    [[ $line =~ $pattern ]] || return 0
+    [[ $(tail -c "+$((hpc_errors_start + 1))" "$log" 2>/dev/null | grep -aEom1 "$pattern") =~ $pattern ]]
+}
+
+# Gives the job the exit code of the first rank that failed.
+hpc_find_failed_rank() {
+    [[ $hpc_code != 0 || -n $hpc_received$hpc_warn_after ]] && hpc_has_failed_rank || return 0
     hpc_failed_rank="${BASH_REMATCH[1]} ${BASH_REMATCH[2]}"
     hpc_report_rank
     [ -z "${BASH_REMATCH[5]}" ] || hpc_fail "${BASH_REMATCH[5]}" "${BASH_REMATCH[6]}"
@@ -102,26 +123,36 @@ hpc_find_master_address() { MASTER_ADDR=$HOSTNAME; }
 
 # hpc_start_ranks COMMAND...: returns if hpc_command starts all the ranks, and ends them all once one fails.
 hpc_start_ranks() {
-    local rank pids=() pause=0.02
+    local hpc_rank hpc_pids=() hpc_pause=0.02
     hpc_enter_stage program
     exec {hpc_stage_fd}>&-
-    for ((rank = 0; rank < hpc_ranks; rank++)); do
+    for ((hpc_rank = 0; hpc_rank < hpc_ranks; hpc_rank++)); do
         # bash would have a background command ignore these.
-        (trap - INT QUIT && export HPC_TASK_RANK=$rank && hpc_start_rank "$@") &
-        pids+=($!)
+        (trap - INT QUIT && export HPC_TASK_RANK=$hpc_rank && hpc_start_rank "$@") &
+        hpc_pids+=($!)
     done
     # The ranks get their signals without this shell, and are killed when it exits.
     trap '' "${hpc_signals[@]}"
-    while ((${#pids[@]} > 0)); do
-        command -p sleep "$pause"
-        ((SECONDS < 5)) || pause=0.5
-        for rank in "${!pids[@]}"; do
-            ! kill -0 "${pids[rank]}" 2>/dev/null || continue
-            wait "${pids[rank]}" || exit
-            unset 'pids[rank]'
+    exec 2>/dev/null
+    hpc_code=0 hpc_give_up_at=''
+    while ((${#hpc_pids[@]} > 0)) && [[ -z $hpc_give_up_at || $SECONDS -lt $hpc_give_up_at ]]; do
+        command -p sleep "$hpc_pause"
+        ((SECONDS < 5)) || hpc_pause=0.5
+        for hpc_rank in "${!hpc_pids[@]}"; do
+            kill -0 "${hpc_pids[hpc_rank]}" || hpc_collect_rank
         done
     done
-    exit 0
+    exit "$hpc_code"
+}
+
+# After the first failure, the other ranks have a few seconds to save their work.
+hpc_collect_rank() {
+    local code=0
+    wait "${hpc_pids[hpc_rank]}" || code=$?
+    unset 'hpc_pids[hpc_rank]'
+    ((code != 0 && hpc_code == 0)) || return 0
+    hpc_code=$code hpc_give_up_at=$((SECONDS + 10))
+    kill -s CONT "${hpc_pids[@]}" && kill -s TERM "${hpc_pids[@]}"
 }
 
 # hpc_start_rank COMMAND...: becomes the command, on the node of rank $HPC_TASK_RANK.

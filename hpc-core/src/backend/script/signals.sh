@@ -42,7 +42,7 @@ hpc_watch_group() {
 
 # Runs until the batch shell is done or dead. Its exit code is the signal that ended the job, or 0.
 hpc_relay_signals() {
-    local signal reach continued='' ending=0
+    local signal reach continued='' ending=0 check_ranks_at=''
     declare -A hpc_noted=()
     hpc_trap_all hpc_note_signal
     hpc_savers=() hpc_leftovers=()
@@ -58,6 +58,9 @@ hpc_relay_signals() {
         fi
         if hpc_is_ending "$signal"; then hpc_ends_job=1 ending=$(kill -l "$signal"); fi
         hpc_deliver "$signal" "$reach"
+        if [[ $signal = "$hpc_warning" && -n $hpc_ranks && -n $hpc_starts_tasks ]]; then
+            check_ranks_at=$((SECONDS + hpc_warning_seconds + 125))
+        fi
     done
     hpc_end_processes "$ending"
     [ -z "$hpc_folder" ] || rm -rf -- "$hpc_folder"
@@ -66,13 +69,21 @@ hpc_relay_signals() {
 
 # Sets signal and reach, from the watcher or when the job's own warning is due.
 hpc_next_signal() {
-    while [ -n "$hpc_warn_after" ]; do
-        if ((SECONDS >= hpc_warn_after)); then
+    local due
+    while [ -n "$hpc_warn_after$check_ranks_at" ]; do
+        due=${hpc_warn_after:-$check_ranks_at}
+        ((due <= ${check_ranks_at:-$due})) || due=$check_ranks_at
+        if ((SECONDS < due)); then
+            read -r -t $((due - SECONDS)) signal reach && return
+            [ $? -gt 128 ] || return 1
+        elif [ "$due" = "$hpc_warn_after" ]; then
             signal=$hpc_warning reach=alone hpc_warn_after=''
             return
+        else
+            # The ranks have had their time to save. If one has failed meanwhile, the others must not run on.
+            check_ranks_at=''
+            ! hpc_has_failed_rank || kill -s KILL -- "-$hpc_pid"
         fi
-        read -r -t $((hpc_warn_after - SECONDS)) signal reach && return
-        [ $? -gt 128 ] || return 1
     done
     hpc_read signal reach
 }
@@ -132,6 +143,7 @@ hpc_end_processes() {
         done
         (($1 != 0)) || [ -z "$hpc_leaves_processes" ] || return 0
     fi
-    if (($1 != 0)) || hpc_is_running "$hpc_pid"; then hpc_note_daemons; fi
+    # To a task, the other tasks would look like daemons.
+    if [ -z "$hpc_is_task" ] && { (($1 != 0)) || hpc_is_running "$hpc_pid"; }; then hpc_note_daemons; fi
     kill -s KILL -- "-$hpc_pid" "${hpc_leftovers[@]}"
 }

@@ -6,26 +6,26 @@
 
 # Makes hpc_command the launcher. Functions and settings go in a variable, since the nodes may share no folder.
 hpc_start_tasks() {
-    local IFS=$' \t\n' task=("$BASH" -pc 'eval "${HPC_TASK_SCRIPT?the launcher dropped it}"' hpc-task "${hpc_command[@]}")
+    local IFS=$' \t\n' hpc_task=("$BASH" -pc 'eval "${HPC_TASK_SCRIPT?the launcher dropped it}"' hpc-task "${hpc_command[@]}")
     [ -z "$hpc_ranks" ] || hpc_choose_master
     export HPC_TASK_TEXT=$hpc_script HPC_TASK_SCRIPT
     HPC_TASK_SCRIPT=$(
         hpc_workdir=$PWD
-        unset hpc_{command,script,launcher,variables,env,modules,setup,is_login,fetches_environment,task_name}
+        unset hpc_{command,task,script,launcher,variables,env,modules,setup,is_login,fetches_environment,task_name}
         unset hpc_{starts_tasks,attempts,warn_after,warns_by_term,waiter,waiter_PID}
         declare -p "${!hpc_@}"
         # shellcheck disable=SC2046
         declare -f $(compgen -A function hpc_)
         echo 'hpc_task_main "$@"'
     )
-    hpc_command=("${hpc_launcher[@]}" "${task[@]}")
-    [ -z "$hpc_ranks" ] || hpc_start_ranks "${task[@]}"
+    hpc_command=("${hpc_launcher[@]}" "${hpc_task[@]}")
+    [ -z "$hpc_ranks" ] || hpc_start_ranks "${hpc_task[@]}"
 }
 
 hpc_task_main() {
     local now
     set +o posix
-    hpc_command=("$@") hpc_script=$HPC_TASK_TEXT hpc_jobs_path=$PATH PATH=/usr/bin:/bin:$PATH
+    hpc_is_task=1 hpc_command=("$@") hpc_script=$HPC_TASK_TEXT hpc_jobs_path=$PATH PATH=/usr/bin:/bin:$PATH
     unset HPC_TASK_SCRIPT HPC_TASK_TEXT BASH_COMPAT FUNCNEST
     printf -v now '%(%s)T' -1
     SECONDS=$((now - hpc_started))
