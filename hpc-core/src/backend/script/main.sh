@@ -17,8 +17,8 @@ hpc_main() {
     printf -v hpc_started '%(%s)T' -1
     hpc_pass_fence || exit 1
     hpc_read_earlier_attempt
-    [ -z "$hpc_tells_attempt" ] || hpc_tell_attempt
     hpc_name_node
+    [ -z "$hpc_tells_attempt" ] || hpc_tell_attempt
     hpc_enter_workdir
     hpc_open_logs
     hpc_write_start_record
@@ -32,7 +32,7 @@ hpc_main() {
 
 hpc_tell_attempt() {
     unset HPC_ATTEMPTS HPC_END_TIME
-    export HPC_ATTEMPT=$hpc_attempt ${hpc_attempts:+"HPC_ATTEMPTS=$hpc_attempts"}
+    export HPC_ATTEMPT=$hpc_attempt ${hpc_attempts:+"HPC_ATTEMPTS=$hpc_attempts" "HPC_BATCH_PID=$$" "HPC_NODE=$hpc_node"}
     ((hpc_limit == 0)) || export HPC_END_TIME=${hpc_end_time:-$((hpc_started + hpc_limit))}
 }
 
