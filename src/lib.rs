@@ -36,6 +36,7 @@ pub mod prelude {
 #[doc = include_str!("../docs/backends.md")]
 #[doc = include_str!("../docs/gpus.md")]
 #[doc = include_str!("../docs/guarantees.md")]
+#[doc = include_str!("../docs/pools.md")]
 #[doc = include_str!("../docs/testing.md")]
 #[doc = include_str!("../docs/training.md")]
 mod manual {}

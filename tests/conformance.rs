@@ -2,7 +2,7 @@
 
 use hpc_lsf::Lsf;
 use hpc_slurm::{
-    conformance_suite,
+    Pool, conformance_suite,
     prelude::*,
     testing::{FakeCluster, conformance::Target},
 };
@@ -15,6 +15,20 @@ mod local {
 mod fake {
     use super::*;
     conformance_suite!(Target::new(|| FakeCluster::new().running_programs()).card("a100"));
+}
+
+/// A pool whose state is in a folder of its own, which goes when the test ends.
+fn pool_over(scheduler: impl Scheduler) -> Pool {
+    thread_local!(static FOLDER: tempfile::TempDir = tempfile::tempdir().unwrap());
+    let folder = FOLDER.with(|folder| folder.path().to_owned());
+    Pool::new(Client::with_profile(scheduler, Profile::default().state_folder(&folder)), 4)
+        .folder(folder.join("pool"))
+}
+
+mod local_pool {
+    use super::*;
+
+    conformance_suite!(Target::new(|| pool_over(Local::new().cpus(8).pretend_gpus("a100", 2))).card("a100"));
 }
 
 fn variable(name: &str) -> String {
@@ -44,6 +58,15 @@ mod slurm_cli {
     conformance_suite!(
         #[ignore = "needs slurm-lab"]
         on_the_lab(Slurm::new)
+    );
+}
+
+mod slurm_pool {
+    use super::*;
+
+    conformance_suite!(
+        #[ignore = "needs slurm-lab"]
+        on_the_lab(|| pool_over(Slurm::new()))
     );
 }
 

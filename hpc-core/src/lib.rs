@@ -32,6 +32,7 @@ mod inventory;
 mod local;
 mod log_path;
 mod origin;
+mod pool;
 pub mod profile;
 mod queue;
 mod record;
@@ -62,6 +63,7 @@ pub use gpu::{
 pub use id::JobId;
 pub use inventory::{Node, NodeGpus, NodeState, Shares};
 pub use local::{Local, LocalGpu};
+pub use pool::Pool;
 pub use profile::Profile;
 pub use queue::{Queue, QueueAccess, Restriction};
 pub use record::{AllocatedGpus, FailedRank, JobRecord, JobState, Outcome, StartFailure};

@@ -224,6 +224,12 @@ impl Submission {
         spec
     }
 
+    /// Where the streams of one task go. Specs that were packed into one array may each have their own.
+    pub fn task_streams(&self, index: Option<u32>) -> &Streams {
+        let task = index.and_then(|index| self.packed.get(index as usize));
+        task.and_then(|task| task.streams.as_deref()).unwrap_or(&self.streams)
+    }
+
     /// The clusters that a native option sends it to.
     pub(crate) fn clusters(&self, rules: &Rules) -> Option<String> {
         self.native().iter().rfind(|option| (rules.role_of)(option) == OptionRole::Cluster)?.value.clone()

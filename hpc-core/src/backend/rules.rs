@@ -56,6 +56,9 @@ pub struct Rules {
     pub lists_whole_arrays: bool,
     /// Whether the queue may show a job that was killed for its memory as merely killed. History is then asked too.
     pub hides_memory_kills: bool,
+    /// Whether it hands each spec to another client, as a pool does. That one then resolves the resources, and no job
+    /// script runs for the spec, so there is no fence and no receipt.
+    pub passes_specs_on: bool,
     /// Whether options of every family are taken, as a fake does that stands for no scheduler in particular.
     pub(crate) takes_any_family: bool,
 }
@@ -219,6 +222,7 @@ impl Rules {
             lists_refusals: false,
             lists_whole_arrays: false,
             hides_memory_kills: false,
+            passes_specs_on: false,
             takes_any_family: false,
         }
     }
@@ -237,12 +241,13 @@ impl Rules {
         if self.supports(feature) {
             return Ok(());
         }
+        let backend = if self.passes_specs_on { "a pool".to_owned() } else { self.family.to_string() };
         let (error, usual_hint) = match feature.field() {
             Some(field) => {
-                (Error::unsupported(field, format!("{} has no such setting", self.family)), "leave it out")
+                (Error::unsupported(field, format!("{backend} has no such setting")), "leave it out")
             }
             None => (
-                Error::new(ErrorKind::Unsupported, format!("{} cannot be asked for that here", self.family)),
+                Error::new(ErrorKind::Unsupported, format!("{backend} cannot be asked for that here")),
                 "cancel the job, and submit it again",
             ),
         };

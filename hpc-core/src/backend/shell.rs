@@ -46,6 +46,16 @@ fn escape(bytes: &[u8]) -> String {
     quoted + "'"
 }
 
+/// The words that run a script: those of its `#!` line, or else bash.
+///
+/// Naming them, as the kernel would, works where the script's folder is `noexec`.
+pub fn interpreter(script: &str) -> Vec<&str> {
+    match script.lines().next().and_then(|line| line.strip_prefix("#!")).map(str::trim) {
+        None | Some("") => vec!["bash"],
+        Some(line) => line.splitn(2, [' ', '\t']).map(str::trim).collect(),
+    }
+}
+
 /// Quotes each word, and joins them with spaces.
 pub fn join<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> String {
     let mut line = String::new();

@@ -140,7 +140,8 @@ impl LogFollower {
         let Some(path) = &self.path else { return Err(self.job.has_no_log_path()) };
         let since_end = record.ended.and_then(clock::since).unwrap_or_default();
         let waited = self.missing_since.get_or_insert_with(Instant::now).elapsed().max(since_end);
-        if !site.is_in_process() && waited < self.job.client.profile().limits.grace {
+        let is_written_elsewhere = !site.is_in_process() || site.rules().passes_specs_on;
+        if is_written_elsewhere && waited < self.job.client.profile().limits.grace {
             return Ok(());
         }
         Err(Error::new(ErrorKind::NotFound, "there is no such file here")

@@ -17,6 +17,7 @@ mod track;
 
 use std::{
     fmt,
+    path::Path,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -415,6 +416,11 @@ impl Client {
     /// What the cluster is and what it can do. It is asked once.
     pub async fn capabilities(&self) -> Result<&Capabilities> {
         Ok(&self.0.cluster.site().await?.capabilities)
+    }
+
+    /// The folder on the cluster in which jobs leave their receipts, if they leave any.
+    pub async fn receipts_folder(&self) -> Result<Option<&Path>> {
+        Ok(self.0.cluster.site().await?.receipts.as_ref().map(|receipts| &*receipts.folder))
     }
 
     /// Applies arguments of this cluster's submit command to a spec, as an engine takes them from its user's settings.

@@ -51,6 +51,9 @@ impl Submission {
         inventory: Option<&Inventory>,
     ) -> Result<Self> {
         let mut submission = Self::new(spec, rules)?;
+        if rules.passes_specs_on {
+            return Ok(submission);
+        }
         submission.spec.gpus.iter_mut().for_each(|request| forget_if_edited(request, rules));
         let (request, own_features) = (submission.spec.gpus.clone(), submission.spec.features.len());
         submission.add_site_options(profile, rules);

@@ -6,7 +6,7 @@ use super::{CARRIER_PREFIX, CommandSource, Dialect, LogMode};
 use crate::{
     Launcher, Program, ResolvedMount, Signal, Streams, Submission,
     log_path::LogPath,
-    shell::{join, quote, quote_bytes},
+    shell::{interpreter, join, quote, quote_bytes},
     submission::PackedTask,
     units::whole_minutes,
 };
@@ -288,12 +288,4 @@ fn paths_by_rank(streams: &Streams) -> Option<String> {
         }
     }
     (!lists.is_empty()).then(|| lists.join(" "))
-}
-
-/// Naming the interpreter, as the kernel would, works where the temporary directory is `noexec`.
-fn interpreter(script: &str) -> Vec<&str> {
-    match script.lines().next().and_then(|line| line.strip_prefix("#!")).map(str::trim) {
-        None | Some("") => vec!["bash"],
-        Some(line) => line.splitn(2, [' ', '\t']).map(str::trim).collect(),
-    }
 }

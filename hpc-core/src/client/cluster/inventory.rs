@@ -67,6 +67,9 @@ impl Cluster {
 
     /// `None` where the inventory cannot be read, and the scheduler has to decide.
     async fn inventory_for(&self, spec: &JobSpec, max_age: Duration) -> Result<Option<Arc<Inventory>>> {
+        if self.site().await?.rules().passes_specs_on {
+            return Ok(None);
+        }
         if spec.gpus.is_none() {
             let is_needed = self.profile().preflight && preflight::is_worth_checking(spec);
             return Ok(if is_needed { self.surveyed(max_age).await.ok() } else { None });

@@ -70,7 +70,8 @@ impl Site {
             .clone()
             .or_else(|| Some(remote_state.or(state_folder.clone())?.join("runs")));
         let receipts = receipts.filter(|folder| {
-            profile.receipts && profile.keeps_state && folder.is_absolute() && folder.to_str().is_some()
+            let are_written = profile.receipts && profile.keeps_state && !capabilities.rules.passes_specs_on;
+            are_written && folder.is_absolute() && folder.to_str().is_some()
         });
         let identity =
             ClusterIdentity { name: capabilities.cluster.clone(), address: capabilities.address.clone() };

@@ -145,10 +145,8 @@ impl Scripted {
     }
 }
 
-/// A packed job may have its own.
 fn streams(launch: &Launch) -> &Streams {
-    let packed = launch.id.index().and_then(|index| launch.submission.packed.get(index as usize));
-    packed.and_then(|task| task.streams.as_deref()).unwrap_or(launch.submission.streams())
+    launch.submission.task_streams(launch.id.index())
 }
 
 fn log_paths(launch: &Launch) -> [PathBuf; 2] {

@@ -1,0 +1,123 @@
+//! One submission to a pool: the table that workers read, and the manifest that clients do.
+
+use std::{collections::BTreeMap, fmt::Write, time::SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    JobId, JobSpec, Program, Submission,
+    backend::{
+        LogPath, Streams,
+        shell::{interpreter, join, quote},
+    },
+};
+
+/// A task whose worker dies is started this often at most, since it may be what kills them.
+const MOST_ATTEMPTS: u32 = 5;
+
+/// What a client needs to know of a batch.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Manifest {
+    pub(super) group: String,
+    pub(super) name: String,
+    pub(super) comment: Option<String>,
+    pub(super) submitted: SystemTime,
+    /// Those of an array. A task's position is its place among these.
+    pub(super) array: Option<crate::Array>,
+    streams: Streams,
+    /// By index, the streams of tasks that have their own.
+    own_streams: BTreeMap<u32, Streams>,
+    pub(super) most_attempts: u32,
+    /// How many workers its submitter allowed.
+    pub(super) workers: u32,
+}
+
+impl Manifest {
+    pub(super) fn of(submission: &Submission, group: &str, workers: u32) -> Self {
+        let spec = submission.spec();
+        let indices = spec.array.iter().flat_map(|array| array.indices());
+        let own_streams = indices.map(|index| (index, submission.task_streams(Some(index))));
+        let own_streams = own_streams.filter(|(_, own)| *own != submission.streams());
+        Self {
+            streams: submission.streams().clone(),
+            own_streams: own_streams.map(|(index, own)| (index, own.clone())).collect(),
+            group: group.to_owned(),
+            name: spec.display_name().to_owned(),
+            comment: submission.comment().map(Into::into),
+            submitted: SystemTime::now(),
+            array: spec.array.clone(),
+            most_attempts: if spec.requeue == Some(false) { 1 } else { MOST_ATTEMPTS },
+            workers,
+        }
+    }
+
+    /// The id of each task, by position.
+    pub(super) fn ids(&self, number: u64) -> Vec<JobId> {
+        let id = JobId::new(number);
+        match &self.array {
+            Some(array) => array.indices().into_iter().map(|index| id.task(index)).collect(),
+            None => vec![id],
+        }
+    }
+
+    pub(super) fn streams_of(&self, id: &JobId) -> &Streams {
+        id.index().and_then(|index| self.own_streams.get(&index)).unwrap_or(&self.streams)
+    }
+
+    pub(super) fn throttle(&self) -> Option<u32> {
+        self.array.as_ref()?.throttle()
+    }
+}
+
+/// The bash that tells `worker.sh` what to run. A script is expected in `scripts/`, under the batch's number.
+pub(super) fn table(submission: &Submission, manifest: &Manifest) -> String {
+    let spec = submission.spec();
+    let indices = spec.array.as_ref().map(|array| array.indices());
+    let is_array = indices.is_some() && !submission.is_packed();
+    let flag = |is_set: bool| if is_set { "1" } else { "" };
+    let program = match &spec.program {
+        Program::Command(program) => quote(program).into_owned(),
+        Program::Script(text) => format!(r#"{} "$hpc_group/scripts/$hpc_number""#, join(interpreter(text))),
+    };
+    let mut text = format!(
+        "hpc_count={} hpc_has_index={} hpc_is_array={} hpc_throttle={} hpc_most_attempts={}\n",
+        indices.as_ref().map_or(1, Vec::len),
+        flag(indices.is_some()),
+        flag(is_array),
+        manifest.throttle().unwrap_or(0),
+        manifest.most_attempts,
+    );
+    let listed = indices.iter().flatten().filter(|_| is_array).map(u32::to_string);
+    let _ = writeln!(text, "hpc_indices=({})", join(listed));
+    let _ = writeln!(text, "hpc_command=({program} {})", join(&spec.args));
+    let _ = writeln!(text, "hpc_variables=({})", plain_variables(spec, None));
+    let _ = writeln!(text, "hpc_args=() hpc_own_variables=()");
+    let _ = writeln!(text, "hpc_shared={}", quote(&paths(submission.streams())));
+
+    text.push_str("hpc_tasks=(\n");
+    for index in indices.into_iter().flatten().filter(|_| submission.is_packed()) {
+        let task = submission.task_spec(Some(index));
+        let mut entry = format!("hpc_args=({})", join(&task.args[spec.args.len()..]));
+        let _ = write!(entry, " hpc_own_variables=({})", plain_variables(&task, Some(spec)));
+        let streams = submission.task_streams(Some(index));
+        if streams != submission.streams() {
+            let _ = write!(entry, " {}", paths(streams));
+        }
+        let _ = writeln!(text, "{}", quote(&entry));
+    }
+    text + ")\n"
+}
+
+/// Secrets are in the worker's environment, and never in a file.
+fn plain_variables(spec: &JobSpec, shared: Option<&JobSpec>) -> String {
+    let is_own = |name: &String| shared.is_none_or(|shared| !shared.env.contains_key(name));
+    let plain = spec.env.iter().filter(|(name, value)| !value.is_secret() && is_own(name));
+    join(plain.map(|(name, value)| format!("{name}={}", value.expose().unwrap_or_default())))
+}
+
+fn paths(streams: &Streams) -> String {
+    let path = |path: &LogPath| path.render(|text| quote(text).into(), "${hpc_number}", "${hpc_index}");
+    let [stdin, stderr] =
+        [&streams.stdin, &streams.stderr].map(|stream| stream.as_ref().map(path).unwrap_or_default());
+    format!("hpc_stdin={stdin} hpc_stdout={} hpc_stderr={stderr}", path(&streams.stdout))
+}

@@ -1,0 +1,280 @@
+# shellcheck shell=bash disable=SC2154
+# A pool's worker: it runs the tasks of one group, a few at once, until none is left. docs/pools.md lists the files.
+#
+#   supervisor    hpc_supervise   stops tasks that are cancelled or out of time, and decides when to leave
+#   |- guard      hpc_guard       ends the slots and their tasks once the supervisor has gone
+#   `- slot       hpc_run_slot    claims a task, runs it, and writes down how it ended
+#      `- task                    leads a process group
+#
+# Every name here has the prefix, since tasks must get the user's own variables unchanged.
+
+hpc_group=$1 hpc_worker=$2 hpc_slots=$3 hpc_limit=$4
+hpc_run=$hpc_worker.${HPC_ATTEMPT:-0} hpc_end_time=${HPC_END_TIME:-0} hpc_batch_shell=$HPC_BATCH_PID hpc_node=${HPC_NODE:-$HOSTNAME}
+unset HPC_ARRAY_INDEX HPC_ATTEMPTS HPC_END_TIME HPC_BATCH_PID HPC_NODE
+# For this long a worker with nothing to do waits for more, and a task that was told to stop may save its work.
+hpc_linger=10 hpc_grace=10
+hpc_unreachable=78 hpc_out_of_time=75
+
+hpc_main() {
+    if [[ ! -d $hpc_group/queue || ! -w $hpc_group/queue ]]; then exit "$hpc_unreachable"; fi
+    set -C
+    hpc_put_back_earlier_tasks
+    [ ! -e "$hpc_group/queue/left.$hpc_worker" ] || exit 0
+    hpc_local=$(command -p mktemp -d) || exit 1
+    printf -v hpc_epoch '%(%s)T' -1
+    SECONDS=0
+    exec {hpc_to_guard}> >(hpc_guard)
+    for ((hpc_slot = 0; hpc_slot < hpc_slots; hpc_slot++)); do
+        hpc_run_slot </dev/null 2>/dev/null {hpc_to_guard}>&- &
+        hpc_pids[hpc_slot]=$!
+        echo $! >&"$hpc_to_guard"
+    done
+    hpc_supervise 2>/dev/null
+}
+
+# When the scheduler runs a worker again, what its slots were running before can go back in the queue at once.
+hpc_put_back_earlier_tasks() {
+    for hpc_file in "$hpc_group/journals/$hpc_worker".*; do
+        [ -f "$hpc_file" ] || continue
+        read -r hpc_event hpc_number hpc_position hpc_attempt hpc_time < <(command -p tail -n 1 "$hpc_file")
+        [[ $hpc_event = start && -n $hpc_time ]] || continue
+        { : >"$hpc_group/queue/${hpc_number}_$hpc_position.$((hpc_attempt + 1))"; } 2>/dev/null
+    done
+}
+
+# The slots go first, so that none takes the death of its task for the task's own end.
+hpc_guard() {
+    trap '' HUP INT TERM USR2
+    mapfile -t hpc_pids
+    exec 2>/dev/null
+    kill -s KILL "${hpc_pids[@]}"
+    hpc_tasks=()
+    for hpc_file in "$hpc_local"/*.status; do
+        read -r hpc_state _ hpc_pid _ <"$hpc_file"
+        [ "$hpc_state" != running ] || hpc_tasks+=("-$hpc_pid")
+    done
+    if kill -s TERM -- "${hpc_tasks[@]}"; then command -p sleep 0.2 && kill -s KILL -- "${hpc_tasks[@]}"; fi
+    command -p rm -rf -- "$hpc_local"
+}
+
+hpc_supervise() {
+    while ((${#hpc_pids[@]} > 0)); do
+        command -p sleep 0.25
+        hpc_is_dry=1
+        for hpc_slot in "${!hpc_pids[@]}"; do
+            if kill -0 "${hpc_pids[hpc_slot]}"; then hpc_watch_slot; else hpc_collect_slot; fi
+        done
+        [[ -n $hpc_is_dry && ! -e $hpc_local/leaving ]] || continue
+        # Whoever adds a task now sees this file and sends another worker, or else the slots' last look finds the task.
+        [ -n "$hpc_needs_time" ] || : >"$hpc_group/queue/left.$hpc_worker"
+        : >"$hpc_local/leaving"
+    done
+    # An attempt that ends after its warning is run again, with a new time limit.
+    if [[ -n $hpc_needs_time && -n $hpc_batch_shell ]]; then kill -s URG "$hpc_batch_shell" && command -p sleep 0.5; fi
+    exit 0
+}
+
+hpc_collect_slot() {
+    wait "${hpc_pids[hpc_slot]}"
+    hpc_code=$?
+    unset 'hpc_pids[hpc_slot]'
+    ((hpc_code == 0 || hpc_code == hpc_out_of_time)) || exit "$hpc_code"
+    ((hpc_code == 0)) || hpc_needs_time=1
+}
+
+hpc_watch_slot() {
+    hpc_state=''
+    read -r hpc_state hpc_since hpc_pid hpc_number hpc_position <"$hpc_local/$hpc_slot.status"
+    [[ $hpc_state = idle ]] && ((SECONDS - hpc_since >= hpc_linger)) || hpc_is_dry=''
+    [ "$hpc_state" = running ] || return
+    hpc_file=$hpc_local/${hpc_number}_$hpc_position.$hpc_pid
+    if [ -e "$hpc_file" ]; then
+        ((SECONDS - hpc_stopped_at[hpc_slot] < hpc_grace)) || kill -s KILL -- "-$hpc_pid"
+        return
+    elif hpc_is_cancelled; then
+        echo cancelled >"$hpc_file"
+    elif ((hpc_limit > 0 && SECONDS - hpc_since > hpc_limit)); then
+        echo timeout >"$hpc_file"
+    else
+        return
+    fi
+    hpc_stopped_at[hpc_slot]=$SECONDS
+    kill -s TERM -- "-$hpc_pid"
+}
+
+# NFS remembers that a file was missing, until its folder is opened.
+hpc_is_cancelled() {
+    : <"$hpc_group/requests"
+    [[ -e $hpc_group/requests/$hpc_number || -e $hpc_group/requests/${hpc_number}_$hpc_position ]]
+}
+
+hpc_run_slot() {
+    # With a handler here, the job script leaves the tasks to the guard.
+    trap 'exit 143' TERM
+    trap 'exit 130' INT
+    set -m
+    hpc_take_own_gpus
+    hpc_journal=$hpc_group/journals/$hpc_run.$hpc_slot hpc_is_idle='' hpc_pause=0.02 hpc_longest=''
+    echo "node $hpc_node" >>"$hpc_journal" || exit 1
+    while :; do
+        hpc_is_last_look=''
+        [ ! -e "$hpc_local/leaving" ] || hpc_is_last_look=1
+        hpc_has_run=''
+        hpc_look_for_tasks
+        if [ -n "$hpc_has_run" ]; then
+            hpc_is_idle='' hpc_pause=0.02
+            continue
+        fi
+        [ -z "$hpc_is_last_look" ] || exit 0
+        [ -n "$hpc_is_idle" ] || { hpc_is_idle=$SECONDS && hpc_set_status idle; }
+        ((SECONDS - hpc_is_idle < 2)) || hpc_pause=0.25
+        command -p sleep "$hpc_pause"
+    done
+}
+
+# Gives this slot its share of the worker's cards. On AMD's, the later variables count within the first.
+hpc_take_own_gpus() {
+    ((hpc_slots > 1)) || return 0
+    hpc_renumbers=''
+    for hpc_name in ROCR_VISIBLE_DEVICES CUDA_VISIBLE_DEVICES HIP_VISIBLE_DEVICES GPU_DEVICE_ORDINAL ZE_AFFINITY_MASK; do
+        IFS=, read -r -a hpc_devices <<<"${!hpc_name}"
+        hpc_each=$((${#hpc_devices[@]} / hpc_slots))
+        ((hpc_each > 0)) || continue
+        [ -z "$hpc_renumbers" ] || hpc_devices=("${!hpc_devices[@]}")
+        printf -v hpc_list '%s,' "${hpc_devices[@]:(hpc_renumbers ? 0 : hpc_slot * hpc_each):hpc_each}"
+        export "$hpc_name=${hpc_list%,}"
+        [[ $hpc_name != ROCR* || ! -e /dev/kfd ]] || hpc_renumbers=1
+    done
+}
+
+# It is written over and not emptied first, so that the supervisor never finds it blank.
+hpc_set_status() { echo "$1 $SECONDS ${*:2}" 1<>"$hpc_local/$hpc_slot.status"; }
+
+# Runs the tasks that were put back, and then what is left of the oldest batch.
+hpc_look_for_tasks() {
+    for hpc_file in "$hpc_group"/queue/[0-9]*_*; do
+        [[ $hpc_file =~ /([0-9]+)_([0-9]+)\.([0-9]+)$ ]] || continue
+        hpc_number=${BASH_REMATCH[1]} hpc_position=${BASH_REMATCH[2]} hpc_attempt=${BASH_REMATCH[3]}
+        [ ! -e "$hpc_group/claims/$hpc_number/$hpc_position.$hpc_attempt" ] || continue
+        if hpc_load_batch && ((hpc_attempt < hpc_most_attempts)) && hpc_claim; then hpc_run_task; fi
+    done
+    for hpc_file in "$hpc_group"/queue/[0-9]*; do
+        hpc_number=${hpc_file##*/}
+        [[ $hpc_number != *[^0-9]* && -z ${hpc_seen[hpc_number]} ]] || continue
+        hpc_seen[hpc_number]=1
+        hpc_load_batch || continue
+        hpc_run_batch
+        [ -z "$hpc_has_run" ] || return
+    done
+}
+
+# Only so many of the pool's slots take an array that limits its running tasks.
+hpc_load_batch() {
+    [ ! -e "$hpc_group/requests/$hpc_number" ] || return
+    # shellcheck disable=SC1090
+    . "$hpc_group/queue/$hpc_number" || return
+    ((hpc_throttle == 0 || ${hpc_worker%.*} * hpc_slots + hpc_slot < hpc_throttle))
+}
+
+hpc_run_batch() {
+    hpc_attempt=0 hpc_position=0
+    while ((hpc_position < hpc_count)); do
+        if hpc_claim; then
+            hpc_run_task || return
+        elif [ -e "$hpc_group/claims/$hpc_number/$hpc_position.0" ]; then
+            hpc_skip_claimed
+        else
+            # Either the batch has been cleared away, or the folder cannot be written.
+            [ ! -d "$hpc_group/claims/$hpc_number" ] || exit 1
+            return
+        fi
+        hpc_position=$((hpc_position + 1))
+    done
+}
+
+# Tasks are claimed in order, so the last claim is found in a few steps however many slots there are.
+hpc_skip_claimed() {
+    hpc_step=1
+    while [ -e "$hpc_group/claims/$hpc_number/$((hpc_position + hpc_step)).0" ]; do
+        hpc_position=$((hpc_position + hpc_step)) hpc_step=$((hpc_step * 2))
+    done
+    while (((hpc_step /= 2) > 0)); do
+        [ ! -e "$hpc_group/claims/$hpc_number/$((hpc_position + hpc_step)).0" ] || hpc_position=$((hpc_position + hpc_step))
+    done
+}
+
+# A task with no limit is expected to take as long as the longest so far. A new worker starts one in any case.
+hpc_claim() {
+    if [[ $hpc_end_time != 0 && -n $hpc_longest && ! -e $hpc_group/claims/$hpc_number/$hpc_position.$hpc_attempt ]]; then
+        if ((hpc_epoch + SECONDS + (hpc_limit ? hpc_limit : hpc_longest) + hpc_grace > hpc_end_time)); then
+            hpc_set_status idle
+            exit "$hpc_out_of_time"
+        fi
+    fi
+    echo "$hpc_run" >"$hpc_group/claims/$hpc_number/$hpc_position.$hpc_attempt"
+}
+
+# The start is written before a cancel is looked for. A client that sees a cancel and no start knows that it never runs.
+# Fails if the whole batch has been cancelled.
+hpc_run_task() {
+    hpc_has_run=1 hpc_since=$SECONDS hpc_task="$hpc_number $hpc_position $hpc_attempt" hpc_code=0 hpc_verdict=exited
+    echo "start $hpc_task $((hpc_epoch + SECONDS))" >>"$hpc_journal" || exit 1
+    if hpc_is_cancelled; then
+        hpc_verdict=skipped
+    elif hpc_start_task; then
+        hpc_await_task
+    else
+        hpc_code=1 hpc_verdict=log
+    fi
+    echo "end $hpc_task $((hpc_epoch + SECONDS)) $hpc_code $hpc_verdict" >>"$hpc_journal" || exit 1
+    [[ -n $hpc_longest ]] && ((SECONDS - hpc_since <= hpc_longest)) || hpc_longest=$((SECONDS - hpc_since))
+    [[ $hpc_verdict = exited || ! -e $hpc_group/requests/$hpc_number ]]
+}
+
+hpc_start_task() {
+    hpc_index=${hpc_indices[hpc_position]:-$hpc_position}
+    eval "$hpc_shared;${hpc_tasks[hpc_position]}"
+    hpc_open_logs_and_fork && return
+    for hpc_file in "$hpc_stdout" ${hpc_stderr:+"$hpc_stderr"}; do command -p mkdir -p -- "${hpc_file%/*}"; done
+    hpc_open_logs_and_fork
+}
+
+# A later attempt adds to its logs.
+hpc_open_logs_and_fork() {
+    if ((hpc_attempt > 0)); then
+        hpc_fork >>"$hpc_stdout" 2>>"${hpc_stderr:-$hpc_stdout}"
+    elif [ -n "$hpc_stderr" ]; then
+        hpc_fork >|"$hpc_stdout" 2>|"$hpc_stderr"
+    else
+        hpc_fork >|"$hpc_stdout" 2>&1
+    fi
+}
+
+hpc_fork() {
+    [[ -z $hpc_stdin || -r $hpc_stdin ]] || return
+    {
+        export HPC_JOB_ID=$hpc_number${hpc_has_index:+_$hpc_index} HPC_ATTEMPT=$hpc_attempt \
+            ${hpc_is_array:+"HPC_ARRAY_INDEX=$hpc_index"} "${hpc_variables[@]}" "${hpc_own_variables[@]}"
+        [ -z "$hpc_stdin" ] || exec <"$hpc_stdin"
+        exec -- "${hpc_command[@]}" "${hpc_args[@]}"
+    } &
+    hpc_pid=$!
+}
+
+hpc_await_task() {
+    hpc_set_status running "$hpc_pid" "$hpc_number" "$hpc_position"
+    wait "$hpc_pid"
+    hpc_code=$?
+    hpc_file=$hpc_local/${hpc_number}_$hpc_position.$hpc_pid
+    if [ -e "$hpc_file" ]; then
+        while kill -0 -- "-$hpc_pid"; do command -p sleep 0.1; done
+        read -r hpc_verdict <"$hpc_file"
+    elif kill -0 -- "-$hpc_pid" || ((hpc_code > 128)); then
+        # A `tee` gets a moment to finish, and a signal that is ending the whole worker gets here too.
+        command -p sleep 0.3
+        kill -s KILL -- "-$hpc_pid"
+    fi
+    hpc_set_status between
+}
+
+hpc_main

@@ -1,0 +1,86 @@
+//! Seeded storms in which a pool's workers are killed and its clients dropped. `HPC_STORMS` says how many.
+
+use std::{collections::BTreeSet, path::Path, time::Duration};
+
+use hpc_core::{Pool, prelude::*};
+use tokio::time::{sleep, timeout};
+
+const TASKS_A_ROUND: usize = 30;
+/// One fewer than a task has attempts, so that every task has to complete.
+const ROUNDS: usize = 4;
+
+fn pool(cluster: &Client, folder: &Path) -> Client {
+    Pool::new(cluster.clone(), 2).tasks_per_worker(2).folder(folder.join("pool")).into_client()
+}
+
+fn cluster() -> Client {
+    let mut profile = Profile::default();
+    profile.limits.poll_interval = Duration::from_millis(100);
+    Client::with_profile(Local::new().cpus(8), profile)
+}
+
+fn task(folder: &Path, command: &str) -> JobSpec {
+    JobSpec::shell(format!("echo $HPC_JOB_ID $HPC_ATTEMPT >>started; {command}"))
+        .workdir(folder)
+        .stdout("/dev/null")
+}
+
+async fn running_workers(cluster: &Client) -> Vec<Job> {
+    let mut workers = cluster.labelled("pool-worker").await.unwrap();
+    workers.retain(|worker| worker.state() == JobState::Running);
+    workers
+}
+
+async fn storm(seed: u64) {
+    let (folder, cluster, mut random) =
+        (tempfile::tempdir().unwrap(), cluster(), fastrand::Rng::with_seed(seed));
+    let (folder, mut ids) = (folder.path(), Vec::new());
+    for _ in 0..ROUNDS {
+        let client = pool(&cluster, folder);
+        let specs: Vec<_> =
+            (0..TASKS_A_ROUND).map(|_| task(folder, &format!("sleep 0.0{}", random.u8(..10)))).collect();
+        ids.extend(client.submit_all(specs).await.into_iter().map(|job| job.unwrap().id().clone()));
+        sleep(Duration::from_millis(random.u64(..400))).await;
+        // A worker may end by itself meanwhile.
+        for worker in running_workers(&cluster).await {
+            let _ = match random.u8(..3) {
+                0 => worker.signal(Signal::Kill).await,
+                1 => worker.cancel().await,
+                _ => continue,
+            };
+        }
+        sleep(Duration::from_millis(random.u64(..100))).await;
+    }
+
+    let mut last_attempts = Vec::new();
+    for job in pool(&cluster, folder).jobs(&ids).await {
+        let outcome = job.unwrap().wait().await.unwrap();
+        assert!(outcome.is_success(), "seed {seed}: {outcome:?}");
+        last_attempts.push(format!("{} {}", outcome.record().id, outcome.record().attempt));
+    }
+    let started = std::fs::read_to_string(folder.join("started")).unwrap();
+    let attempts: BTreeSet<&str> = started.lines().collect();
+    assert_eq!(attempts.len(), started.lines().count(), "seed {seed}: an attempt ran twice");
+    assert!(last_attempts.iter().all(|last| attempts.contains(&**last)), "seed {seed}: a task never ran");
+}
+
+#[tokio::test]
+async fn no_task_is_lost_or_doubled() {
+    for seed in 0..std::env::var("HPC_STORMS").map_or(3, |count| count.parse().unwrap()) {
+        timeout(Duration::from_secs(120), storm(seed)).await.unwrap_or_else(|_| panic!("seed {seed} hangs"));
+    }
+}
+
+#[tokio::test]
+async fn a_task_that_forbids_a_requeue_ends_with_its_worker() {
+    let (folder, cluster) = (tempfile::tempdir().unwrap(), cluster());
+    let job =
+        pool(&cluster, folder.path()).submit(task(folder.path(), "sleep 600").requeue(false)).await.unwrap();
+    while !folder.path().join("started").exists() {
+        sleep(Duration::from_millis(20)).await;
+    }
+    cluster.cancel_labelled("pool-worker").await.unwrap();
+
+    assert_eq!(job.wait().await.unwrap().state(), JobState::NodeFailure);
+    assert_eq!(std::fs::read_to_string(folder.path().join("started")).unwrap().lines().count(), 1);
+}
