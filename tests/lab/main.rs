@@ -15,6 +15,7 @@ mod keys;
 mod like_sbatch;
 mod like_the_fake;
 mod load;
+mod pools;
 mod programs;
 mod ranks;
 mod records;

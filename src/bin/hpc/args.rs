@@ -183,6 +183,12 @@ pub(crate) struct SubmitArgs {
     /// A file with a shell command on each line, or - for standard input
     #[arg(long, group = "what", conflicts_with_all = ["script", "program"], value_name = "FILE")]
     pub(crate) each: Option<PathBuf>,
+    /// Run the commands as tasks of a pool, inside this many jobs. The job flags describe one task
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    pub(crate) workers: Option<u32>,
+    /// How many tasks each worker runs at once, each on its own GPUs
+    #[arg(long, requires = "workers", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    pub(crate) tasks_per_worker: Option<u32>,
     /// Print what would be sent, and send nothing
     #[arg(long)]
     pub(crate) dry_run: bool,

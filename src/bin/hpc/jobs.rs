@@ -6,10 +6,11 @@ use std::{
     time::Duration,
 };
 
-use hpc_sdk::{Action, Connection, Error, ErrorKind, Job, JobId, Log, Result};
+use hpc_sdk::{Action, Client, Error, ErrorKind, Job, JobId, JobRecord, Log, Result};
 use serde_json::json;
 
 use crate::{
+    clients::Clients,
     output::{self, Output},
     report,
 };
@@ -35,13 +36,14 @@ fn nothing_named() -> Error {
 }
 
 /// A label that was mistyped must not pass for jobs that all went well.
-async fn labelled(cluster: &Connection, label: Option<&str>) -> Result<Vec<Job>> {
+async fn labelled(clients: &Clients, label: Option<&str>) -> Result<Vec<Job>> {
     let label = label.ok_or_else(nothing_named)?;
     let none = || {
         Error::new(ErrorKind::NotFound, format!("no job has the label {label:?}"))
             .with_hint("check its spelling")
     };
-    Some(cluster.labelled(label).await?).filter(|jobs| !jobs.is_empty()).ok_or_else(none)
+    let jobs = clients.collect(async |client| client.labelled(label).await).await?;
+    Some(jobs).filter(|jobs| !jobs.is_empty()).ok_or_else(none)
 }
 
 /// Leaves out a job whose key has passed to a later one, as by a retry. They come in order of id.
@@ -52,18 +54,17 @@ fn without_replaced(mut jobs: Vec<Job>) -> Vec<Job> {
     jobs
 }
 
-pub(crate) async fn status(
-    cluster: &Connection,
-    ids: &[JobId],
-    label: Option<&str>,
-    out: Output,
-) -> Result<u8> {
+async fn records_of(clients: &Clients, ids: &[JobId]) -> Vec<Result<Vec<JobRecord>>> {
+    clients.ask(ids, async |client, ids| client.status(ids).await).await
+}
+
+pub(crate) async fn status(clients: &Clients, ids: &[JobId], label: Option<&str>, out: Output) -> Result<u8> {
     let (records, code) = match (ids, label) {
-        ([], None) => (vec![cluster.list().await?], 0),
+        ([], None) => (vec![clients.collect(async |client| client.list().await).await?], 0),
         ([], Some(_)) => {
-            (vec![labelled(cluster, label).await?.iter().map(|job| (*job.record()).clone()).collect()], 0)
+            (vec![labelled(clients, label).await?.iter().map(|job| (*job.record()).clone()).collect()], 0)
         }
-        _ => successes(cluster.status(ids).await),
+        _ => successes(records_of(clients, ids).await),
     };
     if !records.is_empty() {
         out.jobs(records.iter().flatten())?;
@@ -71,15 +72,10 @@ pub(crate) async fn status(
     Ok(code)
 }
 
-pub(crate) async fn wait(
-    cluster: &Connection,
-    ids: &[JobId],
-    label: Option<&str>,
-    out: Output,
-) -> Result<u8> {
+pub(crate) async fn wait(clients: &Clients, ids: &[JobId], label: Option<&str>, out: Output) -> Result<u8> {
     let (jobs, code) = match ids {
-        [] => (without_replaced(labelled(cluster, label).await?), 0),
-        _ => successes(cluster.jobs(ids).await),
+        [] => (without_replaced(labelled(clients, label).await?), 0),
+        _ => successes(clients.ask(ids, async |client, ids| client.jobs(ids).await).await),
     };
     let mut seen = HashSet::new();
     let tasks: Vec<Job> =
@@ -98,7 +94,7 @@ pub(crate) async fn wait(
             tasks.len()
         ))
     };
-    let outcomes: Result<Vec<_>> = with_progress(cluster, wait, show).await;
+    let outcomes: Result<Vec<_>> = with_progress(&clients.cluster, wait, show).await;
     let outcomes = outcomes?;
     if !outcomes.is_empty() {
         out.jobs(outcomes.iter().map(|outcome| outcome.record()))?;
@@ -108,11 +104,11 @@ pub(crate) async fn wait(
 
 /// Runs a future, showing progress and passing on what the client has to say meanwhile.
 pub(crate) async fn with_progress<T>(
-    cluster: &Connection,
+    client: &Client,
     work: impl Future<Output = T>,
     mut show: impl FnMut(),
 ) -> T {
-    let mut events = cluster.events();
+    let mut events = client.events();
     let commentary = async {
         let mut ticks = tokio::time::interval_at(
             tokio::time::Instant::now() + Duration::from_millis(300),
@@ -139,42 +135,39 @@ pub(crate) async fn with_progress<T>(
     result
 }
 
-pub(crate) async fn cancel(
-    cluster: &Connection,
-    ids: &[JobId],
-    label: Option<&str>,
-    out: Output,
-) -> Result<u8> {
+pub(crate) async fn cancel(clients: &Clients, ids: &[JobId], label: Option<&str>, out: Output) -> Result<u8> {
     if !ids.is_empty() {
-        return control(cluster, Action::Cancel, ids, out).await;
+        return control(clients, Action::Cancel, ids, out).await;
     }
-    let ids = cluster.cancel_labelled(label.ok_or_else(nothing_named)?).await?;
+    let name = label.ok_or_else(nothing_named)?;
+    let ids = clients.collect(async |client| client.cancel_labelled(name).await).await?;
     if ids.is_empty() {
-        labelled(cluster, label).await?;
+        labelled(clients, label).await?;
     }
-    show_result(cluster, &ids, out).await.map(|()| 0)
+    show_result(clients, &ids, out).await.map(|()| 0)
 }
 
-pub(crate) async fn control(cluster: &Connection, action: Action, ids: &[JobId], out: Output) -> Result<u8> {
-    let results = with_progress(cluster, cluster.control(action, ids), || {}).await;
+pub(crate) async fn control(clients: &Clients, action: Action, ids: &[JobId], out: Output) -> Result<u8> {
+    let control = clients.ask(ids, async |client, ids| client.control(action, ids).await);
+    let results = with_progress(&clients.cluster, control, || {}).await;
     let (done, code) =
         successes(results.into_iter().zip(ids).map(|(result, id)| result.map(|()| id.clone())));
-    show_result(cluster, &done, out).await.map(|()| code)
+    show_result(clients, &done, out).await.map(|()| code)
 }
 
-async fn show_result(cluster: &Connection, ids: &[JobId], out: Output) -> Result<()> {
-    if out.json { out.jobs(cluster.status(ids).await.iter().flatten().flatten()) } else { Ok(()) }
+async fn show_result(clients: &Clients, ids: &[JobId], out: Output) -> Result<()> {
+    if out.json { out.jobs(records_of(clients, ids).await.iter().flatten().flatten()) } else { Ok(()) }
 }
 
 pub(crate) async fn logs(
-    cluster: &Connection,
+    client: &Client,
     id: JobId,
     follow: bool,
     stderr: bool,
     rank: u32,
     out: Output,
 ) -> Result<u8> {
-    let job = cluster.job(id).await?;
+    let job = client.job(id).await?;
     for task in job.tasks() {
         if job.is_array() && !out.json {
             output::print(&format!("==> {} <==\n", task.id()))?;

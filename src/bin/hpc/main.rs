@@ -1,6 +1,7 @@
 //! The `hpc` command: a thin program over the public API.
 
 mod args;
+mod clients;
 mod jobs;
 mod output;
 mod run;
@@ -12,12 +13,13 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use hpc_sdk::{
-    Action, Connect, Connection, Error, ErrorKind, Family, JobId, Profile, Result,
+    Action, Client, Connect, Connection, Error, ErrorKind, Family, JobId, Profile, Result,
     batch::{self, Source},
 };
 
 use crate::{
     args::{Cli, Command, Dialect, Global},
+    clients::Clients,
     output::Output,
 };
 
@@ -40,39 +42,39 @@ fn report(error: &Error) -> u8 {
 async fn dispatch(global: &Global, command: Command) -> Result<u8> {
     let out = Output { json: global.json };
     let control = async |action, ids: Vec<String>| {
-        let (cluster, ids) = global.connect_for(&ids).await?;
-        jobs::control(&cluster, action, &ids, out).await
+        let (clients, ids) = global.connect_for(&ids).await?;
+        jobs::control(&clients, action, &ids, out).await
     };
     match command {
         Command::Run(args) => run::run(&global.connect().await?, args, out).await,
         Command::Submit(args) => submit::submit(&global.connect().await?, args, out).await,
         Command::Status { ids } => {
-            let (cluster, ids) = global.connect_for(&ids).await?;
-            jobs::status(&cluster, &ids, global.label.as_deref(), out).await
+            let (clients, ids) = global.connect_for(&ids).await?;
+            jobs::status(&clients, &ids, global.label.as_deref(), out).await
         }
         Command::Wait { ids } => {
-            let (cluster, ids) = global.connect_for(&ids).await?;
-            jobs::wait(&cluster, &ids, global.label.as_deref(), out).await
+            let (clients, ids) = global.connect_for(&ids).await?;
+            jobs::wait(&clients, &ids, global.label.as_deref(), out).await
         }
         Command::Cancel { ids } => {
-            let (cluster, ids) = global.connect_for(&ids).await?;
-            jobs::cancel(&cluster, &ids, global.label.as_deref(), out).await
+            let (clients, ids) = global.connect_for(&ids).await?;
+            jobs::cancel(&clients, &ids, global.label.as_deref(), out).await
         }
         Command::Hold { ids } => control(Action::Hold, ids).await,
         Command::Release { ids } => control(Action::Release, ids).await,
         Command::Requeue { ids } => control(Action::Requeue, ids).await,
         Command::Signal { signal, ids } => control(Action::Signal(signal), ids).await,
         Command::Logs { id, follow, stderr, rank } => {
-            let cluster = global.connect().await?;
-            jobs::logs(&cluster, cluster.parse_id(&id).await?, follow, stderr, rank, out).await
+            let (client, id) = global.connect_to_owner(&id).await?;
+            jobs::logs(&client, id, follow, stderr, rank, out).await
         }
         Command::Show { id } => {
-            let cluster = global.connect().await?;
-            show::show(&cluster, cluster.parse_id(&id).await?, out).await
+            let (client, id) = global.connect_to_owner(&id).await?;
+            show::show(&client, id, out).await
         }
         Command::Why { ids } => {
-            let (cluster, ids) = global.connect_for(&ids).await?;
-            site::why(&cluster, &ids, out).await
+            let (clients, ids) = global.connect_for(&ids).await?;
+            site::why(&clients, &ids, out).await
         }
         Command::Gpus { probe } => site::gpus(&global.connect().await?, probe, out).await,
         Command::Devices { visible, sysfs_root } => site::devices(visible, sysfs_root, out).await,
@@ -106,12 +108,18 @@ impl Global {
     }
 
     /// Connects, and reads ids as that cluster writes them.
-    async fn connect_for(&self, texts: &[String]) -> Result<(Connection, Vec<JobId>)> {
+    async fn connect_for(&self, texts: &[String]) -> Result<(Clients, Vec<JobId>)> {
         let (cluster, mut ids) = (self.connect().await?, Vec::new());
         for text in texts {
             ids.push(cluster.parse_id(text).await?);
         }
-        Ok((cluster, ids))
+        Ok((Clients::of(cluster).await, ids))
+    }
+
+    async fn connect_to_owner(&self, text: &str) -> Result<(Client, JobId)> {
+        let cluster = self.connect().await?;
+        let id = cluster.parse_id(text).await?;
+        Ok((Clients::of(cluster).await.owner_of(&id).clone(), id))
     }
 
     async fn connect(&self) -> Result<Connection> {

@@ -3,14 +3,14 @@
 use std::fmt::Write;
 
 use hpc_sdk::{
-    Connection, JobId, Log, Memory, Result, Usage, hostlist, units::format_duration, usage::GpuSource,
+    Client, JobId, Log, Memory, Result, Usage, hostlist, units::format_duration, usage::GpuSource,
 };
 use serde_json::{Value, json};
 
 use crate::output::{self, Output};
 
-pub(crate) async fn show(cluster: &Connection, id: JobId, out: Output) -> Result<u8> {
-    let job = cluster.job(id).await?;
+pub(crate) async fn show(client: &Client, id: JobId, out: Output) -> Result<u8> {
+    let job = client.job(id).await?;
     let usage = job.usage().await?;
     let record = usage.attempts.last().cloned().unwrap_or_else(|| (*job.record()).clone());
     if out.json {

@@ -14,6 +14,7 @@ use tokio::signal::unix::SignalKind;
 
 use crate::{
     args::{self, DoctorArgs},
+    clients::Clients,
     jobs::successes,
     output::{self, Colour, Output, cell, optional},
     run::listen,
@@ -160,9 +161,9 @@ pub(crate) async fn devices(is_visible: bool, sysfs_root: Option<PathBuf>, out: 
     Ok(0)
 }
 
-pub(crate) async fn why(cluster: &Connection, ids: &[JobId], out: Output) -> Result<u8> {
+pub(crate) async fn why(clients: &Clients, ids: &[JobId], out: Output) -> Result<u8> {
     let mut answers = Vec::new();
-    for job in cluster.jobs(ids).await {
+    for job in clients.ask(ids, async |client, ids| client.jobs(ids).await).await {
         answers.push(async { job?.why().await }.await);
     }
     let (answers, code) = successes(answers);

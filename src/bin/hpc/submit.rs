@@ -1,6 +1,6 @@
 use std::{collections::HashSet, path::Path, time::Instant};
 
-use hpc_sdk::{Backend, Connection, ContentKeys, Error, ErrorKind, Job, JobSpec, Result, text};
+use hpc_sdk::{Backend, Client, Connection, ContentKeys, Error, ErrorKind, Job, JobSpec, Pool, Result, text};
 
 use crate::{
     args::{self, SubmitArgs},
@@ -67,13 +67,19 @@ pub(crate) async fn submit(cluster: &Connection, args: SubmitArgs, out: Output) 
     let awaited = args.job.awaited(cluster).await?;
     let specs = specs.map(|spec| args.job.apply(&awaited, if args.hold { spec.hold(true) } else { spec }));
 
+    let client = match args.workers {
+        Some(workers) => Pool::new(cluster.client.clone(), workers)
+            .tasks_per_worker(args.tasks_per_worker.unwrap_or(1))
+            .into_client(),
+        None => cluster.client.clone(),
+    };
     if args.forget {
-        let count = cluster.forget_keys_of(specs).await?;
+        let count = client.forget_keys_of(specs).await?;
         output::remark(format_args!("keys forgotten: {count}"));
         return Ok(0);
     }
     if args.dry_run {
-        return dry_run(cluster, specs, out).await;
+        return dry_run(&client, specs, out).await;
     }
     if cluster.backend == Backend::Local {
         return Err(Error::new(ErrorKind::Unsupported, "a job on this machine would end with this command")
@@ -88,7 +94,7 @@ pub(crate) async fn submit(cluster: &Connection, args: SubmitArgs, out: Output) 
             start.elapsed().as_secs()
         ))
     };
-    let results = with_progress(cluster, cluster.submit_all(specs), show).await;
+    let results = with_progress(cluster, client.submit_all(specs), show).await;
     let is_partial = results.iter().any(Result::is_ok);
     let may_have_queued = results.iter().any(|result| result.as_ref().is_err_and(Error::may_have_applied));
     let lines = commands.iter().map(|(number, _)| is_partial.then_some(*number)).chain([None]);
@@ -116,11 +122,11 @@ pub(crate) fn show_notes(jobs: &[Job]) {
 }
 
 pub(crate) async fn dry_run(
-    cluster: &Connection,
+    client: &Client,
     specs: impl IntoIterator<Item = JobSpec>,
     out: Output,
 ) -> Result<u8> {
-    let previews = cluster.preview_all(specs).await?;
+    let previews = client.preview_all(specs).await?;
     match out.json {
         true => output::lines(previews.iter().map(|preview| serde_json::json!(preview)))?,
         false => output::print(&previews.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))?,
