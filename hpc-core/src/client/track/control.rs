@@ -166,8 +166,10 @@ impl Tracker {
             }
         }
         if !has_unseen && unconfirmed.len() > SAMPLE {
-            let sample: Vec<_> =
+            let mut sample: Vec<_> =
                 unconfirmed.iter().step_by(unconfirmed.len().div_ceil(SAMPLE)).cloned().collect();
+            // One task speaks for its array.
+            sample.dedup_by_key(|task| task.id.whole());
             self.inquire(site, sample.clone(), Vec::new(), self.tick())
                 .await
                 .queue_error
