@@ -114,7 +114,7 @@ hpc_run_slot() {
     trap 'exit 130' INT
     set -m
     hpc_take_own_gpus
-    hpc_journal=$hpc_group/journals/$hpc_run.$hpc_slot hpc_is_idle='' hpc_pause=0.02 hpc_longest=''
+    hpc_journal=$hpc_group/journals/$hpc_run.$hpc_slot hpc_is_idle='' hpc_pause=0.02 hpc_longest=-1 hpc_last_start=$((1 << 40))
     echo "node $hpc_node" >>"$hpc_journal" || exit 1
     while :; do
         hpc_is_last_look=''
@@ -126,7 +126,7 @@ hpc_run_slot() {
             continue
         fi
         [ -z "$hpc_is_last_look" ] || exit 0
-        [ -n "$hpc_is_idle" ] || { hpc_is_idle=$SECONDS && hpc_set_status idle; }
+        [ -n "$hpc_is_idle" ] || { hpc_is_idle=$SECONDS && hpc_say_idle; }
         ((SECONDS - hpc_is_idle < 2)) || hpc_pause=0.25
         command -p sleep "$hpc_pause"
     done
@@ -147,8 +147,8 @@ hpc_take_own_gpus() {
     done
 }
 
-# It is written over and not emptied first, so that the supervisor never finds it blank.
-hpc_set_status() { echo "$1 $SECONDS ${*:2}" 1<>"$hpc_local/$hpc_slot.status"; }
+# A status is written over and not emptied first, so that the supervisor never finds it blank.
+hpc_say_idle() { echo "idle $SECONDS" 1<>"$hpc_local/$hpc_slot.status"; }
 
 # Runs the tasks that were put back, and then what is left of the oldest batch.
 hpc_look_for_tasks() {
@@ -203,78 +203,79 @@ hpc_skip_claimed() {
     done
 }
 
-# A task with no limit is expected to take as long as the longest so far. A new worker starts one in any case.
+# What follows runs for every task. bash copies a function's body at each call, so rare cases have their own.
+
 hpc_claim() {
-    if [[ $hpc_end_time != 0 && -n $hpc_longest && ! -e $hpc_group/claims/$hpc_number/$hpc_position.$hpc_attempt ]]; then
-        if ((hpc_epoch + SECONDS + (hpc_limit ? hpc_limit : hpc_longest) + hpc_grace > hpc_end_time)); then
-            hpc_set_status idle
-            exit "$hpc_out_of_time"
-        fi
-    fi
+    ((SECONDS <= hpc_last_start)) || hpc_leave_if_unclaimed
     echo "$hpc_run" >"$hpc_group/claims/$hpc_number/$hpc_position.$hpc_attempt"
+}
+
+hpc_leave_if_unclaimed() {
+    [ -e "$hpc_group/claims/$hpc_number/$hpc_position.$hpc_attempt" ] || exit "$hpc_out_of_time"
 }
 
 # The start is written before a cancel is looked for. A client that sees a cancel and no start knows that it never runs.
 # Fails if the whole batch has been cancelled.
 hpc_run_task() {
     hpc_has_run=1 hpc_since=$SECONDS hpc_task="$hpc_number $hpc_position $hpc_attempt" hpc_code=0 hpc_verdict=exited
+    hpc_index=${hpc_indices[hpc_position]:-$hpc_position}
     echo "start $hpc_task $((hpc_epoch + SECONDS))" >>"$hpc_journal" || exit 1
+    eval "$hpc_shared;${hpc_tasks[hpc_position]}"
     if hpc_is_cancelled; then
         hpc_verdict=skipped
-    elif hpc_start_task; then
-        hpc_await_task
-    else
-        hpc_code=1 hpc_verdict=log
+    elif hpc_start_task || hpc_create_folders_and_start; then
+        echo "running $SECONDS $! $hpc_number $hpc_position" 1<>"$hpc_local/$hpc_slot.status"
+        wait $! || hpc_code=$?
+        if [[ $hpc_code -gt 128 || -e $hpc_local/${hpc_number}_$hpc_position.$! ]] || kill -0 -- "-$!"; then hpc_end_processes $!; fi
     fi
     echo "end $hpc_task $((hpc_epoch + SECONDS)) $hpc_code $hpc_verdict" >>"$hpc_journal" || exit 1
-    [[ -n $hpc_longest ]] && ((SECONDS - hpc_since <= hpc_longest)) || hpc_longest=$((SECONDS - hpc_since))
+    ((SECONDS - hpc_since <= hpc_longest)) || hpc_note_longest
     [[ $hpc_verdict = exited || ! -e $hpc_group/requests/$hpc_number ]]
 }
 
-hpc_start_task() {
-    hpc_index=${hpc_indices[hpc_position]:-$hpc_position}
-    eval "$hpc_shared;${hpc_tasks[hpc_position]}"
-    hpc_open_logs_and_fork && return
-    for hpc_file in "$hpc_stdout" ${hpc_stderr:+"$hpc_stderr"}; do command -p mkdir -p -- "${hpc_file%/*}"; done
-    hpc_open_logs_and_fork
-}
-
 # A later attempt adds to its logs.
-hpc_open_logs_and_fork() {
+hpc_start_task() {
     if ((hpc_attempt > 0)); then
         hpc_fork >>"$hpc_stdout" 2>>"${hpc_stderr:-$hpc_stdout}"
     elif [ -n "$hpc_stderr" ]; then
         hpc_fork >|"$hpc_stdout" 2>|"$hpc_stderr"
     else
         hpc_fork >|"$hpc_stdout" 2>&1
-    fi
+    fi <"${hpc_stdin:-/dev/null}"
 }
 
 hpc_fork() {
-    [[ -z $hpc_stdin || -r $hpc_stdin ]] || return
     {
         export HPC_JOB_ID=$hpc_number${hpc_has_index:+_$hpc_index} HPC_ATTEMPT=$hpc_attempt \
             ${hpc_is_array:+"HPC_ARRAY_INDEX=$hpc_index"} "${hpc_variables[@]}" "${hpc_own_variables[@]}"
-        [ -z "$hpc_stdin" ] || exec <"$hpc_stdin"
         exec -- "${hpc_command[@]}" "${hpc_args[@]}"
     } &
-    hpc_pid=$!
 }
 
-hpc_await_task() {
-    hpc_set_status running "$hpc_pid" "$hpc_number" "$hpc_position"
-    wait "$hpc_pid"
-    hpc_code=$?
-    hpc_file=$hpc_local/${hpc_number}_$hpc_position.$hpc_pid
+hpc_create_folders_and_start() {
+    for hpc_file in "$hpc_stdout" ${hpc_stderr:+"$hpc_stderr"}; do command -p mkdir -p -- "${hpc_file%/*}"; done
+    hpc_start_task && return
+    hpc_code=1 hpc_verdict=log
+    return 1
+}
+
+# hpc_end_processes GROUP: for a task that was stopped or signalled, or has left processes behind.
+hpc_end_processes() {
+    hpc_file=$hpc_local/${hpc_number}_$hpc_position.$1
     if [ -e "$hpc_file" ]; then
-        while kill -0 -- "-$hpc_pid"; do command -p sleep 0.1; done
+        while kill -0 -- "-$1"; do command -p sleep 0.1; done
         read -r hpc_verdict <"$hpc_file"
-    elif kill -0 -- "-$hpc_pid" || ((hpc_code > 128)); then
+    else
         # A `tee` gets a moment to finish, and a signal that is ending the whole worker gets here too.
         command -p sleep 0.3
-        kill -s KILL -- "-$hpc_pid"
+        kill -s KILL -- "-$1"
     fi
-    hpc_set_status between
+}
+
+# A task with no limit is expected to take as long as the longest so far. A new worker starts one in any case.
+hpc_note_longest() {
+    hpc_longest=$((SECONDS - hpc_since))
+    ((hpc_end_time == 0)) || hpc_last_start=$((hpc_end_time - hpc_epoch - hpc_grace - (hpc_limit ? hpc_limit : hpc_longest)))
 }
 
 hpc_main
