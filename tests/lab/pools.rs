@@ -51,4 +51,15 @@ fn tasks_fail_with_the_cause_if_no_worker_can_start() {
     let id = lab.out("hpc submit --workers 1 --module missing -- true");
     assert_eq!(lab.run(&format!("timeout 100 hpc wait {id}")).code, 1);
     assert_has(&lab.out(&format!("hpc why {id}")), &["cannot load the module missing"]);
+    assert_eq!(lab.out(&format!("hpc logs {id}")), "");
+}
+
+#[test]
+#[ignore = "needs slurm-lab"]
+fn a_task_that_outlasts_a_workers_whole_time_runs_once() {
+    let lab = Lab::up("--no-accounting --quick-requeue");
+    lab.out("scontrol create PartitionName=short Nodes=cpu1 MaxTime=1");
+    let id = lab.out("hpc submit --workers 1 --queue short -- sleep 600");
+    let ended = &lab.json(&format!("hpc wait --json {id} || true"))[0];
+    assert_eq!((&ended["state"], &ended["attempt"]), (&"timeout".into(), &0.into()));
 }

@@ -72,7 +72,12 @@ impl Cursor {
 
 fn has_run(record: &JobRecord) -> bool {
     let has_opened_logs = !matches!(record.start_failure, Some(StartFailure::Log | StartFailure::Workdir));
-    has_opened_logs && (record.state == JobState::Completed || record.exit_code.is_some())
+    // A pool's task fails so when its worker cannot start.
+    let was_never_placed =
+        record.start_failure.is_some() && record.started.is_none() && record.nodes.is_empty();
+    has_opened_logs
+        && !was_never_placed
+        && (record.state == JobState::Completed || record.exit_code.is_some())
 }
 
 impl LogFollower {

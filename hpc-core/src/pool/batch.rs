@@ -4,8 +4,9 @@ use std::{collections::BTreeMap, fmt::Write, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use super::settings::is_set_by_worker;
 use crate::{
-    JobId, JobSpec, Program, Submission,
+    EnvValue, JobId, Program, Submission,
     backend::{
         LogPath, Streams,
         shell::{interpreter, join, quote},
@@ -90,7 +91,8 @@ pub(super) fn table(submission: &Submission, manifest: &Manifest) -> String {
     let listed = indices.iter().flatten().filter(|_| is_array).map(u32::to_string);
     let _ = writeln!(text, "hpc_indices=({})", join(listed));
     let _ = writeln!(text, "hpc_command=({program} {})", join(&spec.args));
-    let _ = writeln!(text, "hpc_variables=({})", plain_variables(spec, None));
+    let shared = spec.env.iter().filter(|(name, value)| !is_set_by_worker(spec, name, value));
+    let _ = writeln!(text, "hpc_variables=({})", assignments(shared));
     let _ = writeln!(text, "hpc_args=() hpc_own_variables=()");
     let _ = writeln!(text, "hpc_shared={}", quote(&paths(submission.streams())));
 
@@ -98,7 +100,8 @@ pub(super) fn table(submission: &Submission, manifest: &Manifest) -> String {
     for index in indices.into_iter().flatten().filter(|_| submission.is_packed()) {
         let task = submission.task_spec(Some(index));
         let mut entry = format!("hpc_args=({})", join(&task.args[spec.args.len()..]));
-        let _ = write!(entry, " hpc_own_variables=({})", plain_variables(&task, Some(spec)));
+        let own = task.env.iter().filter(|(name, _)| !spec.env.contains_key(*name));
+        let _ = write!(entry, " hpc_own_variables=({})", assignments(own));
         let streams = submission.task_streams(Some(index));
         if streams != submission.streams() {
             let _ = write!(entry, " {}", paths(streams));
@@ -109,9 +112,8 @@ pub(super) fn table(submission: &Submission, manifest: &Manifest) -> String {
 }
 
 /// Secrets are in the worker's environment, and never in a file.
-fn plain_variables(spec: &JobSpec, shared: Option<&JobSpec>) -> String {
-    let is_own = |name: &String| shared.is_none_or(|shared| !shared.env.contains_key(name));
-    let plain = spec.env.iter().filter(|(name, value)| !value.is_secret() && is_own(name));
+fn assignments<'a>(variables: impl Iterator<Item = (&'a String, &'a EnvValue)>) -> String {
+    let plain = variables.filter(|(_, value)| !value.is_secret());
     join(plain.map(|(name, value)| format!("{name}={}", value.expose().unwrap_or_default())))
 }
 

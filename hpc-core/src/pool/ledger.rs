@@ -124,6 +124,9 @@ impl Ledger {
                     continue;
                 }
                 let record = batch.record(position, &template);
+                if query.every_attempt {
+                    listing.records.extend(batch.earlier_records(position, &record));
+                }
                 if !is_live
                     || query.ids.is_some()
                     || !state.is_final()

@@ -44,7 +44,6 @@ const TASKS_A_BATCH: u32 = 1000;
 const LOOKS_EVERY: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(1)];
 
 const WAITS_FOR_WORKER: &str = "WaitingForWorker";
-const HAS_NO_WORKER: &str = "NoWorker";
 
 /// Runs tasks inside a few ordinary jobs, its workers, so that a task costs a millisecond and not seconds.
 ///
@@ -91,7 +90,10 @@ struct Open {
 /// Runs work on the pool's folder off the async runtime.
 async fn in_folder<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> Result<T> {
     let result = tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(error.into()));
-    result.map_err(|error| Error::io("use the pool's folder", &error))
+    result.map_err(|error| {
+        Error::io("use the pool's folder", &error)
+            .with_hint("it is in the state folder, under `runs`, which has to be writable")
+    })
 }
 
 impl Pool {
@@ -246,18 +248,18 @@ impl Pool {
         let (open, query) = (self.open().await?, Arc::new(query.clone()));
         let mut listing = Listing::default();
         for name in open.groups_of(query.ids.clone()).await? {
-            let mut waits_for = WAITS_FOR_WORKER;
+            let mut waits_for = WAITS_FOR_WORKER.to_owned();
             match self.tend(open, &name, None).await? {
                 Some(Obstacle::Lasting(end)) => {
                     open.on_group(&name, move |group| end_open_batches(group, &end)).await?
                 }
-                Some(Obstacle::WrongProcess) if query.state_only => return Err(stranded()),
-                Some(Obstacle::WrongProcess) => waits_for = HAS_NO_WORKER,
+                Some(Obstacle::WrongProcess(names)) if query.state_only => return Err(stranded(&names)),
+                Some(Obstacle::WrongProcess(names)) => waits_for = stranded(&names).cause_text().to_string(),
                 None => {}
             }
             let query = query.clone();
             listing.append(
-                open.on_ledger(move |ledger| ledger.listing(&name, &query, is_live, waits_for)).await?,
+                open.on_ledger(move |ledger| ledger.listing(&name, &query, is_live, &waits_for)).await?,
             );
         }
         Ok(listing)
@@ -298,9 +300,11 @@ fn end_open_batches(group: &mut Group, end: &progress::GivenEnd) -> io::Result<(
     group.refresh()
 }
 
-fn stranded() -> Error {
-    Error::new(ErrorKind::Config, "the tasks have no worker left, and a new one from this process would give them another environment")
-        .with_hint("wait for them with the variables and secrets that they were submitted with, or cancel them and submit them again")
+fn stranded(variables: &[String]) -> Error {
+    let cause =
+        format!("no worker is left, and one from this process would have another {}", variables.join(", "));
+    Error::new(ErrorKind::Config, cause)
+        .with_hint("wait for the tasks with the variables that they were submitted with, or cancel them and submit them again")
 }
 
 /// What a pool over a cluster with these rules can do. The cluster's own client resolves each worker's resources.

@@ -2,7 +2,7 @@
 
 use std::{
     sync::Arc,
-    time::{Duration, UNIX_EPOCH},
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use serde::{Deserialize, Serialize};
@@ -61,6 +61,21 @@ pub(super) struct Task {
     pub(super) attempt: u32,
     pub(super) phase: Phase,
     pub(super) is_cancelled: bool,
+    /// The attempts whose workers died: their numbers, workers and starts.
+    interrupted: Vec<(u32, Arc<Author>, u64)>,
+}
+
+impl Task {
+    fn advance_to(&mut self, attempt: u32) {
+        if let (Phase::Running { author, started }, true) = (&self.phase, self.attempt < attempt) {
+            self.interrupted.push((self.attempt, author.clone(), *started));
+        }
+        self.attempt = attempt;
+    }
+}
+
+fn time(seconds: &u64) -> Option<SystemTime> {
+    UNIX_EPOCH.checked_add(Duration::from_secs(*seconds))
 }
 
 pub(super) struct Batch {
@@ -100,9 +115,14 @@ impl Batch {
     /// The journals of different attempts are read in any order, and the latest attempt counts.
     pub(super) fn observe(&mut self, author: Arc<Author>, entry: Entry) {
         let (Entry::Start { task: of, .. } | Entry::End { task: of, .. }) = entry;
-        let Some(task) = self.tasks.get_mut(of.position).filter(|task| task.attempt <= of.attempt) else {
+        let Some(task) = self.tasks.get_mut(of.position) else { return };
+        if of.attempt < task.attempt {
+            if let Entry::Start { time, .. } = entry {
+                task.interrupted.push((of.attempt, author, time));
+            }
             return;
-        };
+        }
+        task.advance_to(of.attempt);
         task.phase = match (entry, &task.phase) {
             (Entry::Start { time, .. }, _) => Phase::Running { author, started: time },
             (Entry::End { time, code, verdict, .. }, phase) => {
@@ -110,7 +130,7 @@ impl Batch {
                 Phase::Ended { author, started, ended: time, code, verdict }
             }
         };
-        (task.attempt, self.is_touched) = (of.attempt, true);
+        self.is_touched = true;
     }
 
     /// Takes in that a task was put back for this attempt. `cause` is only asked for if that is one too many.
@@ -121,12 +141,13 @@ impl Batch {
         cause: impl FnOnce() -> GivenEnd,
     ) {
         let Some(task) = self.tasks.get_mut(position).filter(|task| task.attempt < attempt) else { return };
+        task.advance_to(attempt);
         task.phase = if attempt < self.manifest.most_attempts {
             Phase::Waiting
         } else {
             Phase::GivenUp(Arc::new(cause()))
         };
-        (task.attempt, self.is_touched) = (attempt, true);
+        self.is_touched = true;
     }
 
     pub(super) fn state(&self, position: usize) -> JobState {
@@ -148,10 +169,24 @@ impl Batch {
         }
     }
 
+    /// The records of the attempts before the one that `last` is of, oldest first.
+    pub(super) fn earlier_records(&self, position: usize, last: &JobRecord) -> Vec<JobRecord> {
+        let mut records = Vec::new();
+        for (attempt, author, started) in &self.tasks[position].interrupted {
+            let (mut record, end) = (last.clone(), GivenEnd::lost_its_worker());
+            (record.attempt, record.state, record.reason) = (*attempt, end.state, end.reason);
+            (record.nodes, record.started) = (vec![author.node.clone()], time(started));
+            (record.ended, record.exit_code, record.start_failure) = (None, None, None);
+            records.push(record);
+        }
+        records.retain(|record| record.attempt < last.attempt);
+        records.sort_by_key(|record| record.attempt);
+        records
+    }
+
     /// `template` has what all the group's tasks have in common.
     pub(super) fn record(&self, position: usize, template: &JobRecord) -> JobRecord {
         let (task, mut record) = (&self.tasks[position], template.clone());
-        let time = |seconds: &u64| UNIX_EPOCH.checked_add(Duration::from_secs(*seconds));
         (record.id, record.state, record.attempt) =
             (self.ids[position].clone(), self.state(position), task.attempt);
         (record.name, record.comment) = (Some(self.manifest.name.clone()), self.manifest.comment.clone());
@@ -178,7 +213,19 @@ impl Batch {
                     (Some(*code), (*verdict == Verdict::Log).then_some(StartFailure::Log));
             }
         }
-        record.reason = None;
+        if let Some((_, author, started)) =
+            task.interrupted.iter().find(|(attempt, ..)| *attempt == record.attempt)
+        {
+            (record.nodes, record.started) = (vec![author.node.clone()], time(started));
+        }
+        record.reason = record.start_failure.map(|_| {
+            let paths = [Some(&streams.stdout), streams.stderr.as_ref(), streams.stdin.as_ref()]
+                .into_iter()
+                .flatten();
+            let paths: Vec<String> =
+                paths.map(|path| path.for_job(&record.id).display().to_string()).collect();
+            format!("cannot open {}", paths.join(" or "))
+        });
         if let Some(end) = given.filter(|end| end.state == record.state) {
             (record.exit_code, record.start_failure, record.reason) =
                 (end.code, end.start_failure, end.reason.clone());

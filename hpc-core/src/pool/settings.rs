@@ -1,7 +1,7 @@
 //! What the tasks of a group have in common, and the job that a worker for them is.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     hash::{Hash, Hasher},
     time::Duration,
 };
@@ -10,38 +10,19 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
-    AllocatedGpus, Error, GpuMode, GpuScope, HostMemory, JobId, JobRecord, JobSpec, JobState, Program,
-    Result,
+    AllocatedGpus, EnvValue, Error, GpuMode, GpuScope, HostMemory, JobId, JobRecord, JobSpec, JobState,
+    Program, Result,
     backend::{OptionRole, Rules, script::without_comments},
 };
 
 /// Variables that differ between two shells of one user, and do not change what a program computes.
-const SESSION_VARIABLES: [&str; 24] = [
-    "COLORTERM",
-    "COLUMNS",
-    "DBUS_",
-    "DISPLAY",
-    "GPG_TTY",
-    "HPC_",
-    "KRB5CCNAME",
-    "LINES",
-    "LS_COLORS",
-    "MOTD_",
-    "OLDPWD",
-    "PS1",
-    "PWD",
-    "SHLVL",
-    "SLURM_JWT",
-    "SSH_",
-    "STY",
-    "TERM",
-    "TMUX",
-    "VSCODE_",
-    "WINDOW",
-    "XAUTHORITY",
-    "XDG_SESSION_",
-    "_",
+#[rustfmt::skip]
+const SESSION_VARIABLES: [&str; 20] = [
+    "CLICOLOR", "COLORTERM", "COLUMNS", "DISPLAY", "GPG_TTY", "HPC_PROFILE", "HPC_SCHEDULER", "KRB5CCNAME", "LINES",
+    "LS_COLORS", "NO_COLOR", "OLDPWD", "PS1", "PWD", "SHLVL", "STY", "TERM", "WINDOWID", "XAUTHORITY", "_",
 ];
+const SESSION_PREFIXES: [&str; 7] =
+    ["DBUS_", "MOTD_", "SSH_", "TERM_PROGRAM", "TMUX", "VSCODE_", "XDG_SESSION_"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Settings {
@@ -50,8 +31,10 @@ pub(super) struct Settings {
     /// How many tasks a worker runs at once.
     pub(super) slots: u32,
     pub(super) worker_time_limit: Option<Duration>,
-    /// A digest of the environment that the tasks are to inherit. Its values may be secret, so they are not stored.
-    environment: Uuid,
+    /// The environment that the tasks are to inherit. Values may be secret, so only a part of a digest of each is stored.
+    environment: BTreeMap<String, u32>,
+    /// The spec's variables that have the submitter's own values, which are therefore not stored either.
+    passed_on: BTreeSet<String>,
 }
 
 /// Collects what a value feeds to a hash, secrets included.
@@ -80,16 +63,27 @@ impl Digest {
     }
 }
 
-fn own_environment() -> Uuid {
-    let is_of_session =
-        |name: &[u8]| SESSION_VARIABLES.iter().any(|start| name.starts_with(start.as_bytes()));
-    let variables: BTreeMap<_, _> =
-        std::env::vars_os().filter(|(name, _)| !is_of_session(name.as_encoded_bytes())).collect();
-    let mut digest = Digest::default();
-    for (name, value) in variables {
-        digest.0.extend([name.as_encoded_bytes(), b"=", value.as_encoded_bytes(), b"\0"].concat());
+fn own_environment(passed_on: &BTreeSet<String>) -> BTreeMap<String, u32> {
+    let mut variables = BTreeMap::new();
+    for (name, value) in std::env::vars_os() {
+        let name = name.to_string_lossy();
+        let is_of_session = SESSION_VARIABLES.contains(&&*name)
+            || SESSION_PREFIXES.iter().any(|start| name.starts_with(start));
+        if !is_of_session || passed_on.contains(&*name) {
+            variables.insert(name.into_owned(), Digest(value.into_encoded_bytes()).finish() as u32);
+        }
     }
-    digest.uuid()
+    variables
+}
+
+fn is_own(name: &str, value: &EnvValue) -> bool {
+    std::env::var(name).is_ok_and(|own| value.expose() == Some(&own))
+}
+
+/// Whether the worker is given a variable that all of a batch's tasks have, so that its table leaves that out.
+pub(super) fn is_set_by_worker(spec: &JobSpec, name: &str, value: &EnvValue) -> bool {
+    // Modules and set-up lines come after the variables, and may read or change them.
+    value.is_secret() || is_own(name, value) || !spec.modules.is_empty() || !spec.setup.is_empty()
 }
 
 fn refuse(field: &str, cause: &str) -> Result<()> {
@@ -123,7 +117,11 @@ impl Settings {
         if slots > 1
             && spec.gpus.as_ref().is_some_and(|gpus| matches!(gpus.mode, GpuMode::Shared | GpuMode::Mps))
         {
-            refuse("gpus.mode", "a worker cannot divide its share of a GPU among several tasks")?;
+            return Err(Error::unsupported(
+                "gpus.mode",
+                "a worker cannot divide its share of a GPU among several tasks",
+            )
+            .with_hint("run one task on each worker"));
         }
         if worker_time_limit.is_some() && spec.time_limit > worker_time_limit {
             refuse("time_limit", "it is longer than that of the pool's workers")?;
@@ -133,21 +131,39 @@ impl Settings {
         (task.program, task.args) = (Program::Command("task".into()), Vec::new());
         (task.name, task.label, task.array, task.requeue, task.script_file) = Default::default();
         (task.stdin, task.stdout, task.stderr) = Default::default();
-        task.env.retain(|_, value| value.is_secret());
-        Ok(Self { task, slots, worker_time_limit, environment: own_environment() })
+        let passed_on: BTreeSet<String> = spec
+            .env
+            .iter()
+            .filter(|(name, value)| is_own(name, value))
+            .map(|(name, _)| name.clone())
+            .collect();
+        task.env.retain(|name, value| is_set_by_worker(spec, name, value) && !passed_on.contains(name));
+        Ok(Self { task, slots, worker_time_limit, environment: own_environment(&passed_on), passed_on })
     }
 
     /// The name of the group's folder.
     pub(super) fn name(&self) -> String {
         format!(
             "{:016x}",
-            Digest::of((&self.task, self.slots, self.worker_time_limit, self.environment)).finish()
+            Digest::of((&self.task, self.slots, self.worker_time_limit, &self.environment, &self.passed_on))
+                .finish()
         )
     }
 
-    /// Whether a worker that this process submits would give the tasks what their submitter meant them to have.
-    pub(super) fn suit_this_process(&self) -> bool {
-        self.environment == own_environment() && self.task.env.values().all(|value| value.expose().is_some())
+    /// The variables that a worker from this process would not have as the tasks' submitter meant them.
+    pub(super) fn differences_here(&self) -> Vec<String> {
+        let here = own_environment(&self.passed_on);
+        let is_renewed_token = |name: &String| {
+            (name.contains("TOKEN") || name.contains("JWT"))
+                && here.contains_key(name)
+                && self.environment.contains_key(name)
+        };
+        let names: BTreeSet<&String> = here.keys().chain(self.environment.keys()).collect();
+        let changed = names
+            .into_iter()
+            .filter(|name| here.get(*name) != self.environment.get(*name) && !is_renewed_token(name));
+        let secrets = self.task.env.iter().filter(|(_, value)| value.expose().is_none());
+        changed.chain(secrets.map(|(name, _)| name)).cloned().collect()
     }
 
     pub(super) fn workers_for(&self, tasks: usize) -> u32 {
@@ -170,6 +186,9 @@ impl Settings {
         let mut spec = self.task.clone().name("pool-worker").label("pool-worker");
         spec.program =
             Program::Script(format!("#!/bin/bash -p\n{}", without_comments(include_str!("worker.sh"))));
+        for name in &self.passed_on {
+            spec.env.extend(std::env::var(name).map(|value| (name.clone(), EnvValue::secret(value))));
+        }
         if self.slots > 1 {
             spec.cpus_per_task = Some(spec.cpus_per_task.unwrap_or(1).saturating_mul(self.slots));
             if let Some(HostMemory::PerNode(size) | HostMemory::PerTask(size)) = spec.memory {

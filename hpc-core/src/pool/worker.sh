@@ -11,8 +11,8 @@
 hpc_group=$1 hpc_worker=$2 hpc_slots=$3 hpc_limit=$4
 hpc_run=$hpc_worker.${HPC_ATTEMPT:-0} hpc_end_time=${HPC_END_TIME:-0} hpc_batch_shell=$HPC_BATCH_PID hpc_node=${HPC_NODE:-$HOSTNAME}
 unset HPC_ARRAY_INDEX HPC_ATTEMPTS HPC_END_TIME HPC_BATCH_PID HPC_NODE
-# For this long a worker with nothing to do waits for more, and a task that was told to stop may save its work.
-hpc_linger=10 hpc_grace=10
+# For this long a task that was told to stop may save its work.
+hpc_grace=10 hpc_workdir=$PWD
 hpc_unreachable=78 hpc_out_of_time=75
 
 hpc_main() {
@@ -54,13 +54,16 @@ hpc_guard() {
         [ "$hpc_state" != running ] || hpc_tasks+=("-$hpc_pid")
     done
     if kill -s TERM -- "${hpc_tasks[@]}"; then command -p sleep 0.2 && kill -s KILL -- "${hpc_tasks[@]}"; fi
+    for ((hpc_slot = 0; hpc_slot < hpc_slots; hpc_slot++)); do hpc_signal_task KILL; done
     command -p rm -rf -- "$hpc_local"
 }
 
 hpc_supervise() {
     while ((${#hpc_pids[@]} > 0)); do
         command -p sleep 0.25
-        hpc_is_dry=1
+        hpc_is_dry=1 hpc_linger=2
+        # Tasks that have come after a pause are likely to do so again.
+        [ ! -e "$hpc_local/expects-more" ] || hpc_linger=30
         for hpc_slot in "${!hpc_pids[@]}"; do
             if kill -0 "${hpc_pids[hpc_slot]}"; then hpc_watch_slot; else hpc_collect_slot; fi
         done
@@ -85,21 +88,36 @@ hpc_collect_slot() {
 hpc_watch_slot() {
     hpc_state=''
     read -r hpc_state hpc_since hpc_pid hpc_number hpc_position <"$hpc_local/$hpc_slot.status"
-    [[ $hpc_state = idle ]] && ((SECONDS - hpc_since >= hpc_linger)) || hpc_is_dry=''
+    [[ $hpc_state = idle ]] && ((SECONDS - hpc_since >= hpc_linger && SECONDS >= 5)) || hpc_is_dry=''
     [ "$hpc_state" = running ] || return
     hpc_file=$hpc_local/${hpc_number}_$hpc_position.$hpc_pid
     if [ -e "$hpc_file" ]; then
-        ((SECONDS - hpc_stopped_at[hpc_slot] < hpc_grace)) || kill -s KILL -- "-$hpc_pid"
+        ((SECONDS - hpc_stopped_at[hpc_slot] < hpc_grace)) || hpc_signal_task KILL "$hpc_pid"
         return
     elif hpc_is_cancelled; then
         echo cancelled >"$hpc_file"
-    elif ((hpc_limit > 0 && SECONDS - hpc_since > hpc_limit)); then
+    elif ((hpc_limit > 0 && SECONDS - hpc_since > hpc_limit)) || hpc_has_had_all_time; then
         echo timeout >"$hpc_file"
     else
         return
     fi
     hpc_stopped_at[hpc_slot]=$SECONDS
-    kill -s TERM -- "-$hpc_pid"
+    hpc_signal_task TERM "$hpc_pid"
+}
+
+# Whether the task has run for all of this worker's time, so that no other worker would do better.
+hpc_has_had_all_time() { ((hpc_end_time > 0 && hpc_since <= 5 && hpc_epoch + SECONDS + 2 >= hpc_end_time)); }
+
+# hpc_signal_task SIGNAL [GROUP]: signals the group, and those processes of this slot that have left theirs, as `timeout`
+# and daemons do. Fails if there is none.
+hpc_signal_task() {
+    hpc_targets=()
+    for hpc_path in $(command -p grep -slzxF "HPC_SLOT=$hpc_local/$hpc_slot" /proc/[0-9]*/environ); do
+        read -r hpc_line <"${hpc_path%/*}/stat" || continue
+        # After the name come the state, the parent and the group.
+        [[ ${hpc_line##*) } =~ ^.\ [0-9]+\ $2\  ]] || hpc_targets+=("${hpc_line%% *}")
+    done
+    kill -s "$1" -- ${2:+"-$2"} "${hpc_targets[@]}"
 }
 
 # NFS remembers that a file was missing, until its folder is opened.
@@ -114,14 +132,15 @@ hpc_run_slot() {
     trap 'exit 130' INT
     set -m
     hpc_take_own_gpus
-    hpc_journal=$hpc_group/journals/$hpc_run.$hpc_slot hpc_is_idle='' hpc_pause=0.02 hpc_longest=-1 hpc_last_start=$((1 << 40))
+    hpc_journal=$hpc_group/journals/$hpc_run.$hpc_slot hpc_is_idle='' hpc_pause=0.02 hpc_longest=-1 hpc_searched_at=0 hpc_last_start=$((1 << 40))
     echo "node $hpc_node" >>"$hpc_journal" || exit 1
     while :; do
         hpc_is_last_look=''
         [ ! -e "$hpc_local/leaving" ] || hpc_is_last_look=1
-        hpc_has_run=''
+        hpc_had_run=$((hpc_longest >= 0)) hpc_has_run=''
         hpc_look_for_tasks
         if [ -n "$hpc_has_run" ]; then
+            [[ -z $hpc_is_idle || $hpc_had_run = 0 ]] || : >|"$hpc_local/expects-more"
             hpc_is_idle='' hpc_pause=0.02
             continue
         fi
@@ -226,7 +245,10 @@ hpc_run_task() {
     elif hpc_start_task || hpc_create_folders_and_start; then
         echo "running $SECONDS $! $hpc_number $hpc_position" 1<>"$hpc_local/$hpc_slot.status"
         wait $! || hpc_code=$?
-        if [[ $hpc_code -gt 128 || -e $hpc_local/${hpc_number}_$hpc_position.$! ]] || kill -0 -- "-$!"; then hpc_end_processes $!; fi
+        # Processes that have left the group are searched for once a second at most.
+        if [[ $hpc_code -gt 128 || $SECONDS != "$hpc_searched_at" || -e $hpc_local/${hpc_number}_$hpc_position.$! ]] || kill -0 -- "-$!"; then
+            hpc_end_processes $!
+        fi
     fi
     echo "end $hpc_task $((hpc_epoch + SECONDS)) $hpc_code $hpc_verdict" >>"$hpc_journal" || exit 1
     ((SECONDS - hpc_since <= hpc_longest)) || hpc_note_longest
@@ -246,7 +268,9 @@ hpc_start_task() {
 
 hpc_fork() {
     {
-        export HPC_JOB_ID=$hpc_number${hpc_has_index:+_$hpc_index} HPC_ATTEMPT=$hpc_attempt \
+        # The folder may have been replaced since the worker entered it.
+        cd -- "$hpc_workdir" || exit
+        export HPC_SLOT=$hpc_local/$hpc_slot HPC_JOB_ID=$hpc_number${hpc_has_index:+_$hpc_index} HPC_ATTEMPT=$hpc_attempt \
             ${hpc_is_array:+"HPC_ARRAY_INDEX=$hpc_index"} "${hpc_variables[@]}" "${hpc_own_variables[@]}"
         exec -- "${hpc_command[@]}" "${hpc_args[@]}"
     } &
@@ -259,16 +283,16 @@ hpc_create_folders_and_start() {
     return 1
 }
 
-# hpc_end_processes GROUP: for a task that was stopped or signalled, or has left processes behind.
+# hpc_end_processes GROUP: ends what a task has left behind, before the next one gets its GPUs.
 hpc_end_processes() {
-    hpc_file=$hpc_local/${hpc_number}_$hpc_position.$1
+    hpc_file=$hpc_local/${hpc_number}_$hpc_position.$1 hpc_searched_at=$SECONDS
     if [ -e "$hpc_file" ]; then
-        while kill -0 -- "-$1"; do command -p sleep 0.1; done
+        while hpc_signal_task 0 "$1"; do command -p sleep 0.1; done
         read -r hpc_verdict <"$hpc_file"
-    else
+    elif ((hpc_code > 128)) || hpc_signal_task 0 "$1"; then
         # A `tee` gets a moment to finish, and a signal that is ending the whole worker gets here too.
         command -p sleep 0.3
-        kill -s KILL -- "-$1"
+        hpc_signal_task KILL "$1"
     fi
 }
 

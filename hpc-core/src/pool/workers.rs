@@ -49,8 +49,8 @@ pub(super) enum Occasion {
 pub(super) enum Obstacle {
     /// Workers cannot be had, or cannot start. The tasks end in this way.
     Lasting(GivenEnd),
-    /// Only a process with the submitter's environment can send more.
-    WrongProcess,
+    /// Only a process with the submitter's environment can send more. These variables differ here.
+    WrongProcess(Vec<String>),
 }
 
 impl Workers {
@@ -141,15 +141,22 @@ impl Workers {
         if missing.is_empty() {
             return Ok(failure.filter(|_| !has_any && needs.holders.is_empty()).map(Obstacle::Lasting));
         }
-        if !self.settings.suit_this_process() {
+        let differences = self.settings.differences_here();
+        if !differences.is_empty() {
             let is_stranded = !has_any && self.jobs.values().all(|job| job.state().is_final());
-            return Ok(is_stranded.then_some(Obstacle::WrongProcess));
+            return Ok(is_stranded.then_some(Obstacle::WrongProcess(differences)));
         }
         if Instant::now() < self.not_before && (has_any || occasion == Occasion::Poll) {
             return Ok(None);
         }
         let must_wait = occasion == Occasion::Submission && !has_any;
         match self.submit(&missing, must_wait).await {
+            Err(error)
+                if must_wait && self.settings.slots > 1 && error.kind() == ErrorKind::Unsatisfiable =>
+            {
+                let slots = self.settings.slots;
+                Err(error.with_hint(format!("a worker asks for the resources of {slots} tasks: ask for less, or run fewer tasks on each")))
+            }
             Err(error) if must_wait => Err(error),
             Err(error)
                 if !has_any
@@ -185,7 +192,7 @@ impl Workers {
         };
         Some(GivenEnd {
             state: JobState::Failed,
-            code: record.exit_code,
+            code: start_failure.and(record.exit_code),
             start_failure,
             reason: Some(reason),
         })

@@ -50,6 +50,7 @@ const PARENT_JOB: &[&str] = &[
     "HPC_JOB_ID",
     "HPC_LOCAL_*",
     "HPC_NODE",
+    "HPC_SLOT",
     "HPC_TASK_RANK",
     "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
     "CUDA_VISIBLE_DEVICES*",

@@ -1,4 +1,4 @@
-//! Seeded storms in which a pool's workers are killed and its clients dropped. `HPC_STORMS` says how many.
+//! A pool over local processes. In seeded storms its workers are killed and its clients dropped; `HPC_STORMS` says how many.
 
 use std::{collections::BTreeSet, path::Path, time::Duration};
 
@@ -23,6 +23,12 @@ fn task(folder: &Path, command: &str) -> JobSpec {
     JobSpec::shell(format!("echo $HPC_JOB_ID $HPC_ATTEMPT >>started; {command}"))
         .workdir(folder)
         .stdout("/dev/null")
+}
+
+async fn until_started(folder: &Path) {
+    while !folder.join("started").exists() {
+        sleep(Duration::from_millis(20)).await;
+    }
 }
 
 async fn running_workers(cluster: &Client) -> Vec<Job> {
@@ -76,11 +82,60 @@ async fn a_task_that_forbids_a_requeue_ends_with_its_worker() {
     let (folder, cluster) = (tempfile::tempdir().unwrap(), cluster());
     let job =
         pool(&cluster, folder.path()).submit(task(folder.path(), "sleep 600").requeue(false)).await.unwrap();
-    while !folder.path().join("started").exists() {
-        sleep(Duration::from_millis(20)).await;
-    }
+    until_started(folder.path()).await;
     cluster.cancel_labelled("pool-worker").await.unwrap();
 
     assert_eq!(job.wait().await.unwrap().state(), JobState::NodeFailure);
     assert_eq!(std::fs::read_to_string(folder.path().join("started")).unwrap().lines().count(), 1);
+}
+
+#[tokio::test]
+async fn every_attempt_of_a_task_is_listed() {
+    let (folder, cluster) = (tempfile::tempdir().unwrap(), cluster());
+    let job = pool(&cluster, folder.path())
+        .submit(task(folder.path(), "((HPC_ATTEMPT)) || sleep 600"))
+        .await
+        .unwrap();
+    until_started(folder.path()).await;
+    cluster.cancel_labelled("pool-worker").await.unwrap();
+    job.wait().await.unwrap();
+
+    let states: Vec<_> = job.attempts().await.unwrap().iter().map(|attempt| attempt.state).collect();
+    assert_eq!(states, [JobState::NodeFailure, JobState::Completed]);
+}
+
+#[tokio::test]
+async fn a_task_leaves_no_process_for_the_next() {
+    let folder = tempfile::tempdir().unwrap();
+    let client = Pool::new(cluster(), 1).folder(folder.path().join("pool")).into_client();
+    let spec = |command: &str| JobSpec::shell(command).workdir(folder.path()).stdout("/dev/null");
+    let cancelled =
+        client.submit(spec("timeout 600 flock lock sh -c 'touch started; sleep 600'; true")).await.unwrap();
+    until_started(folder.path()).await;
+    cancelled.cancel().await.unwrap();
+    for command in ["flock -n lock true && { setsid flock lock sleep 600 & sleep 1; }", "flock -n lock true"]
+    {
+        assert!(client.submit(spec(command)).await.unwrap().wait().await.unwrap().is_success(), "{command}");
+    }
+}
+
+#[tokio::test]
+async fn a_task_enters_its_folder_by_path_and_no_inherited_value_is_stored() {
+    let folder = tempfile::tempdir().unwrap();
+    let (client, workdir) = (pool(&cluster(), folder.path()), folder.path().join("work"));
+    let path = std::env::var("PATH").unwrap();
+    for text in ["old", "new"] {
+        std::fs::create_dir(&workdir).unwrap();
+        std::fs::write(workdir.join("data"), text).unwrap();
+        let job = client
+            .submit(JobSpec::new("cat").arg("data").env("PATH", &path).workdir(&workdir))
+            .await
+            .unwrap();
+        job.wait().await.unwrap();
+        assert_eq!(job.logs(Log::Stdout).await.unwrap(), text);
+        std::fs::rename(&workdir, folder.path().join(text)).unwrap();
+    }
+    let search =
+        std::process::Command::new("grep").args(["-rlF", &path]).arg(folder.path()).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&search.stdout), "");
 }
