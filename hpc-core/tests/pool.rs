@@ -139,3 +139,15 @@ async fn a_task_enters_its_folder_by_path_and_no_inherited_value_is_stored() {
         std::process::Command::new("grep").args(["-rlF", &path]).arg(folder.path()).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&search.stdout), "");
 }
+
+#[tokio::test]
+async fn a_worker_leaves_when_its_folder_is_removed() {
+    for command in ["sleep 600", "true"] {
+        let (folder, cluster) = (tempfile::tempdir().unwrap(), cluster());
+        pool(&cluster, folder.path()).submit(task(folder.path(), command)).await.unwrap();
+        until_started(folder.path()).await;
+        let workers = running_workers(&cluster).await;
+        std::fs::rename(folder.path().join("pool"), folder.path().join("gone")).unwrap();
+        assert_eq!(workers[0].wait().await.unwrap().state(), JobState::Failed);
+    }
+}

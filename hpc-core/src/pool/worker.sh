@@ -61,6 +61,8 @@ hpc_guard() {
 hpc_supervise() {
     while ((${#hpc_pids[@]} > 0)); do
         command -p sleep 0.25
+        # With its folder removed, no task could be cancelled or reported.
+        [ -d "$hpc_group" ] || exit "$hpc_unreachable"
         hpc_is_dry=1 hpc_linger=2
         # Tasks that have come after a pause are likely to do so again.
         [ ! -e "$hpc_local/expects-more" ] || hpc_linger=30
