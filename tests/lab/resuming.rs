@@ -73,7 +73,9 @@ fn any_command_resumes_after_a_time_limit_preemption_or_a_node_failure() {
     lab.out(
         "sbatch -p high -N 2 --exclusive --wrap true && scontrol update NodeName=a100 State=down Reason=test",
     );
-    lab.until("! scontrol show job | grep -q COMPLETING && scontrol update NodeName=a100 State=resume");
+    lab.until("! scontrol show job | grep -q COMPLETING");
+    // On 22.05 the node comes back by itself.
+    lab.until("scontrol update NodeName=a100 State=resume || sinfo -hN -n a100 -o %T | grep -qv down");
 
     lab.until(&format!("test -e {cancelled}.1"));
     lab.out(&format!("scancel {cancelled}"));
