@@ -207,7 +207,12 @@ pub(crate) fn of_submission(verdict: &str, reply: &str) -> Error {
     let says = |text: &str, phrases: &[&str]| phrases.iter().any(|words| text.contains(words));
     let error = if says(
         verdict,
-        &["Resource temporarily unavailable", "Unable to create job record", SLEEPS_FOR_ROOM],
+        &[
+            "Resource temporarily unavailable",
+            "Unable to create job record",
+            "MaxJobCount limit reached",
+            SLEEPS_FOR_ROOM,
+        ],
     ) {
         Error::new(ClusterFull, "the controller's table of jobs is full").with_hint("wait for jobs to end")
     } else if verdict.contains("other parameter too long") {
@@ -248,6 +253,7 @@ mod tests {
             ("QOSMaxSubmitJobPerUserLimit", policy, QuotaFull),
             ("QOSMaxWallDurationPerJobLimit", policy, Rejected),
             ("", "Resource temporarily unavailable", ClusterFull),
+            ("", "MaxJobCount limit reached", ClusterFull),
             ("", "Pathname of a file, directory or other parameter too long", ScriptTooLarge),
             ("Out of hours: try again later", "Unspecified error", Rejected),
             ("Connection timed out to the billing server", "Unspecified error", Rejected),
