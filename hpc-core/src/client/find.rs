@@ -177,11 +177,10 @@ pub(super) async fn attempts(cluster: &Cluster, task: &Task) -> Result<Vec<JobRe
         attempts.insert(record.attempt, JobRecord { key: last.key.clone(), ..record });
     }
     let last = Arc::unwrap_or_clone(last);
-    // A history that does not count attempts has the last one for the first.
+    // A history that does not count attempts has the job's success for its first.
+    let has_success = last.state == JobState::Completed;
     attempts.retain(|number, record| {
-        *number >= last.attempt
-            || record.started.is_none()
-            || (record.started, record.state) != (last.started, last.state)
+        !(has_success && *number < last.attempt && record.state == JobState::Completed)
     });
     match attempts.get(&last.attempt) {
         // The job has been requeued, or has ended, since it was last asked about.
