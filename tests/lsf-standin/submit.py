@@ -3,6 +3,7 @@
 import getpass
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -88,4 +89,11 @@ def blaunch(args: list[str]) -> int:
         raise Refusal("Usage: blaunch [-no-shell] -z hosts command")
     command = ["/bin/sh", "-c", " ".join(args[2:])] if has_shell else args[2:]
     tasks = [subprocess.Popen(command) for _ in args[1].split()]
+
+    def pass_on(number: int, _frame: object) -> None:
+        for task in tasks:
+            task.send_signal(number)
+
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2:
+        signal.signal(number, pass_on)
     return max(code if code >= 0 else 128 - code for code in [task.wait() for task in tasks])
