@@ -114,3 +114,11 @@ fn a_rank_that_never_starts_has_an_empty_log() {
     let id = lab.out(&format!("hpc submit {ranks} --module missing -- echo new"));
     assert_eq!(lab.out(&format!("hpc wait {id} >/dev/null; hpc logs {id} --rank 1")), "");
 }
+
+#[test]
+fn a_local_rank_that_has_saved_leaves_the_others_to_do_so() {
+    let place = crate::common::Place::bare();
+    place.write("rank", "trap 'sleep $((RANK * 2)); touch saved$RANK; exit' TERM; sleep 600 & wait");
+    place.run("hpc run --time 5s --distributed --tasks 2 -- bash rank");
+    assert_eq!(place.out("echo saved*"), "saved0 saved1");
+}
