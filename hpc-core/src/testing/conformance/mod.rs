@@ -87,6 +87,7 @@ macro_rules! conformance_suite {
             a_launcher_runs_a_script [Nodes Tasks TaskLauncher]
             ranks_know_their_places [Distributed Gpus]
             the_first_rank_to_fail_ends_the_job [Distributed Tasks]
+            every_rank_has_time_to_save [Distributed Tasks]
             a_warned_attempt_is_run_again [Attempts Warning SignalAction]
             an_unfinished_last_attempt_is_no_success [Attempts Warning SignalAction]
             a_cancel_or_a_failure_ends_all_attempts [Attempts]

@@ -48,6 +48,18 @@ pub async fn the_first_rank_to_fail_ends_the_job(h: Harness) {
     assert_eq!(why.stderr_tail.as_deref(), Some("broken"));
 }
 
+pub async fn every_rank_has_time_to_save(h: Harness) {
+    let ranks =
+        "trap 'sleep $((RANK * 2)); touch saved$RANK; exit' INT TERM; touch ready$RANK; sleep 600 & wait";
+    let job = h.submit(h.shell(ranks).tasks(2).distributed(true)).await;
+    h.until_there_is("ready0").await;
+    h.until_there_is("ready1").await;
+    job.cancel().await.unwrap();
+    h.until_there_is("saved0").await;
+    h.until_there_is("saved1").await;
+    assert_eq!(job.wait().await.unwrap().state(), JobState::Cancelled);
+}
+
 /// A job whose first attempt saves its work on the warning and exits with 0, once it has been sent that.
 async fn warned(h: &Harness, attempts: u32) -> Job {
     let program = "echo $HPC_ATTEMPT of $HPC_ATTEMPTS $((HPC_END_TIME > $(date +%s) + 3000))
