@@ -45,7 +45,7 @@ const LOOKS_EVERY: [Duration; 2] = [Duration::from_millis(20), Duration::from_se
 
 const WAITS_FOR_WORKER: &str = "WaitingForWorker";
 
-/// Runs tasks inside a few ordinary jobs, its workers, so that a task costs a millisecond and not seconds.
+/// Runs tasks inside a few ordinary jobs, its workers, so that a task costs milliseconds and not seconds.
 ///
 /// A pool is a [`Scheduler`] on top of a cluster's [`Client`]. Each task has its own id, key, log, time limit, outcome and
 /// cancel, from any process that shares the state folder, and the work goes on while none runs. A worker has the
