@@ -1,5 +1,7 @@
 //! Distributed jobs.
 
+use std::net::UdpSocket;
+
 use crate::{
     BY_REST, Lab,
     common::{REPOSITORY, assert_has},
@@ -121,4 +123,18 @@ fn a_local_rank_that_has_saved_leaves_the_others_to_do_so() {
     place.write("rank", "trap 'sleep $((RANK * 2)); touch saved$RANK; exit' TERM; sleep 600 & wait");
     place.run("hpc run --time 5s --distributed --tasks 2 -- bash rank");
     assert_eq!(place.out("echo saved*"), "saved0 saved1");
+}
+
+#[test]
+fn a_port_is_chosen_while_other_sockets_come_and_go() {
+    let place = crate::common::Place::bare();
+    let jobs = "for job in {1..20}; do hpc run --distributed --tasks 1 -- printenv MASTER_PORT; done";
+    let ports = std::thread::scope(|scope| {
+        let running = scope.spawn(|| place.out(jobs));
+        while !running.is_finished() {
+            let _sockets = [(); 3].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+        }
+        running.join().unwrap()
+    });
+    assert_eq!(ports.lines().filter(|port| port.parse::<u16>().is_ok()).count(), 20, "{ports}");
 }

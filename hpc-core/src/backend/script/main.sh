@@ -149,6 +149,7 @@ hpc_check_set_up() {
         mount*) hpc_fail image "there is no ${hpc_mount_sources[index]} to mount on $hpc_node" ;;
         image) hpc_fail image "cannot read the image $hpc_image on $hpc_node" ;;
         module*) hpc_fail module "cannot load the module ${hpc_modules[index]}" ;;
+        tasks) hpc_fail environment "the job script ended with code $hpc_code as it prepared to start the tasks" ;;
         setup*) ((hpc_code == 0)) || hpc_fail setup "set-up line $((index + 1)) failed with code $hpc_code" ;;
     esac
 }

@@ -36,8 +36,9 @@ hpc_reserve_port() {
     for ((try = 0; try < 20; try++)); do
         exec {fd}<>/dev/udp/127.0.0.1/9 || return
         socket=$(readlink "/proc/self/fd/$fd")
-        number=$(sed -nE "s/^ *[0-9]+: [0-9A-F]+:([0-9A-F]+) .* ${socket//[^0-9]/} .*/\\1/p" /proc/net/udp)
-        [ -n "$number" ] || return
+        # While other sockets come and go, the kernel may list ours twice, or not at all.
+        number=$(sed -nE "/^ *([^ ]+ +){9}${socket//[^0-9]/} /{s/^[^:]+:[^:]+:([0-9A-F]+) .*/\\1/p;q;}" /proc/net/udp)
+        [ -n "$number" ] || continue
         MASTER_PORT=$((16#$number))
         ((2 * low - high <= 1024)) || MASTER_PORT=$((MASTER_PORT - (high - low + 1)))
         printf -v number %04X "$MASTER_PORT"

@@ -7,6 +7,7 @@
 # Makes hpc_command the launcher. Functions and settings go in a variable, since the nodes may share no folder.
 hpc_start_tasks() {
     local IFS=$' \t\n' hpc_task=("$BASH" -pc 'eval "${HPC_TASK_SCRIPT?the launcher dropped it}"' hpc-task "${hpc_command[@]}")
+    hpc_enter_stage tasks
     [ -z "$hpc_ranks" ] || hpc_choose_master
     export HPC_TASK_TEXT=$hpc_script HPC_TASK_SCRIPT
     HPC_TASK_SCRIPT=$(
