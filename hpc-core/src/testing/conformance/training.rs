@@ -49,8 +49,9 @@ pub async fn the_first_rank_to_fail_ends_the_job(h: Harness) {
 }
 
 pub async fn every_rank_has_time_to_save(h: Harness) {
-    let ranks =
-        "trap 'sleep $((RANK * 2)); touch saved$RANK; exit' INT TERM; touch ready$RANK; sleep 600 & wait";
+    // Where every process is signalled, `sleep` may die first. With no loop, the shell could then end before its turn.
+    let ranks = "trap 'sleep $((RANK * 2)); touch saved$RANK; exit' INT TERM; touch ready$RANK
+        while :; do sleep 600 & wait; done";
     let job = h.submit(h.shell(ranks).tasks(2).distributed(true)).await;
     h.until_there_is("ready0").await;
     h.until_there_is("ready1").await;
