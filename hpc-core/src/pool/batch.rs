@@ -1,6 +1,6 @@
 //! One submission to a pool: the table that workers read, and the manifest that clients do.
 
-use std::{collections::BTreeMap, fmt::Write, time::SystemTime};
+use std::{collections::BTreeMap, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -70,45 +70,57 @@ impl Manifest {
     }
 }
 
-/// The bash that tells `worker.sh` what to run. A script is expected in `scripts/`, under the batch's number.
+/// The bash that tells `worker.sh` what to run: a line for the batch, and then one for each task.
+///
+/// A script is expected in `scripts/`, under the batch's number.
 pub(super) fn table(submission: &Submission, manifest: &Manifest) -> String {
     let spec = submission.spec();
     let indices = spec.array.as_ref().map(|array| array.indices());
-    let is_array = indices.is_some() && !submission.is_packed();
     let flag = |is_set: bool| if is_set { "1" } else { "" };
     let program = match &spec.program {
         Program::Command(program) => quote(program).into_owned(),
         Program::Script(text) => format!(r#"{} "$hpc_group/scripts/$hpc_number""#, join(interpreter(text))),
     };
-    let mut text = format!(
-        "hpc_count={} hpc_has_index={} hpc_is_array={} hpc_throttle={} hpc_most_attempts={}\n",
-        indices.as_ref().map_or(1, Vec::len),
-        flag(indices.is_some()),
-        flag(is_array),
-        manifest.throttle().unwrap_or(0),
-        manifest.most_attempts,
-    );
-    let listed = indices.iter().flatten().filter(|_| is_array).map(u32::to_string);
-    let _ = writeln!(text, "hpc_indices=({})", join(listed));
-    let _ = writeln!(text, "hpc_command=({program} {})", join(&spec.args));
     let shared = spec.env.iter().filter(|(name, value)| !is_set_by_worker(spec, name, value));
-    let _ = writeln!(text, "hpc_variables=({})", assignments(shared));
-    let _ = writeln!(text, "hpc_args=() hpc_own_variables=()");
-    let _ = writeln!(text, "hpc_shared={}", quote(&paths(submission.streams())));
-
-    text.push_str("hpc_tasks=(\n");
-    for index in indices.into_iter().flatten().filter(|_| submission.is_packed()) {
-        let task = submission.task_spec(Some(index));
-        let mut entry = format!("hpc_args=({})", join(&task.args[spec.args.len()..]));
-        let own = task.env.iter().filter(|(name, _)| !spec.env.contains_key(*name));
-        let _ = write!(entry, " hpc_own_variables=({})", assignments(own));
-        let streams = submission.task_streams(Some(index));
-        if streams != submission.streams() {
-            let _ = write!(entry, " {}", paths(streams));
+    let batch = [
+        format!("hpc_count={}", indices.as_ref().map_or(1, Vec::len)),
+        format!("hpc_has_index={}", flag(indices.is_some())),
+        format!("hpc_is_array={}", flag(indices.is_some() && !submission.is_packed())),
+        format!("hpc_throttle={}", manifest.throttle().unwrap_or(0)),
+        format!("hpc_most_attempts={}", manifest.most_attempts),
+        format!("hpc_command=({program} {})", join(&spec.args)),
+        format!("hpc_variables=({})", assignments(shared)),
+        format!("hpc_name_streams() {{ {}; }}", paths(submission.streams())),
+    ];
+    let mut text = batch.join("; ") + "\n";
+    for (position, index) in (0..).zip(indices.unwrap_or(vec![0])) {
+        if submission.is_packed() {
+            text += &own_settings(submission, index).join("; ");
+        } else if index != position {
+            text += &format!("hpc_index={index}; hpc_name_streams");
         }
-        let _ = writeln!(text, "{}", quote(&entry));
+        text.push('\n');
     }
-    text + ")\n"
+    text
+}
+
+/// What a packed task does not share with the others.
+fn own_settings(submission: &Submission, index: u32) -> Vec<String> {
+    let (spec, task) = (submission.spec(), submission.task_spec(Some(index)));
+    let mut settings = Vec::new();
+    let args = &task.args[spec.args.len()..];
+    if !args.is_empty() {
+        settings.push(format!("hpc_args=({})", join(args)));
+    }
+    let variables = assignments(task.env.iter().filter(|(name, _)| !spec.env.contains_key(*name)));
+    if !variables.is_empty() {
+        settings.push(format!("hpc_own_variables=({variables})"));
+    }
+    let streams = submission.task_streams(Some(index));
+    if streams != submission.streams() {
+        settings.push(paths(streams));
+    }
+    settings
 }
 
 /// Secrets are in the worker's environment, and never in a file.

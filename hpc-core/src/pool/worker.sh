@@ -59,17 +59,19 @@ hpc_guard() {
 }
 
 hpc_supervise() {
+    hpc_dry_looks=0
     while ((${#hpc_pids[@]} > 0)); do
         command -p sleep 0.25
         # With its folder removed, no task could be cancelled or reported.
         [ -d "$hpc_group" ] || exit "$hpc_unreachable"
-        hpc_is_dry=1 hpc_linger=2
+        hpc_is_dry=1 hpc_linger=0
         # Tasks that have come after a pause are likely to do so again.
         [ ! -e "$hpc_local/expects-more" ] || hpc_linger=30
         for hpc_slot in "${!hpc_pids[@]}"; do
             if kill -0 "${hpc_pids[hpc_slot]}"; then hpc_watch_slot; else hpc_collect_slot; fi
         done
-        [[ -n $hpc_is_dry && ! -e $hpc_local/leaving ]] || continue
+        hpc_dry_looks=$((hpc_is_dry ? hpc_dry_looks + 1 : 0))
+        [[ $hpc_dry_looks -gt 4 && ! -e $hpc_local/leaving ]] || continue
         # Whoever adds a task now sees this file and sends another worker, or else the slots' last look finds the task.
         [ -n "$hpc_needs_time" ] || : >"$hpc_group/queue/left.$hpc_worker"
         : >"$hpc_local/leaving"
@@ -90,7 +92,7 @@ hpc_collect_slot() {
 hpc_watch_slot() {
     hpc_state=''
     read -r hpc_state hpc_since hpc_pid hpc_number hpc_position <"$hpc_local/$hpc_slot.status"
-    [[ $hpc_state = idle ]] && ((SECONDS - hpc_since >= hpc_linger && SECONDS >= 5)) || hpc_is_dry=''
+    [[ $hpc_state = idle ]] && ((SECONDS - hpc_since >= hpc_linger && SECONDS >= 4)) || hpc_is_dry=0
     [ "$hpc_state" = running ] || return
     hpc_file=$hpc_local/${hpc_number}_$hpc_position.$hpc_pid
     if [ -e "$hpc_file" ]; then
@@ -189,11 +191,13 @@ hpc_look_for_tasks() {
     done
 }
 
-# Only so many of the pool's slots take an array that limits its running tasks.
+# Opens a batch's table: a line for the batch, and then one for each task. Only so many of the pool's slots take an
+# array that limits its running tasks.
 hpc_load_batch() {
     [ ! -e "$hpc_group/requests/$hpc_number" ] || return
-    # shellcheck disable=SC1090
-    . "$hpc_group/queue/$hpc_number" || return
+    exec 9<"$hpc_group/queue/$hpc_number" || return
+    hpc_next_line=0
+    hpc_read_line 0
     ((hpc_throttle == 0 || ${hpc_worker%.*} * hpc_slots + hpc_slot < hpc_throttle))
 }
 
@@ -226,6 +230,14 @@ hpc_skip_claimed() {
 
 # What follows runs for every task. bash copies a function's body at each call, so rare cases have their own.
 
+# hpc_read_line NUMBER: runs a line of the table. Held in memory, the whole table would make each fork slower.
+hpc_read_line() {
+    mapfile -s $(($1 - hpc_next_line)) -n 1 -u 9 hpc_lines
+    hpc_next_line=$(($1 + 1))
+    [[ ${hpc_lines[0]} = *$'\n' ]] || exit 1
+    ((${#hpc_lines[0]} == 1)) || eval "${hpc_lines[0]}"
+}
+
 hpc_claim() {
     ((SECONDS <= hpc_last_start)) || hpc_leave_if_unclaimed
     echo "$hpc_run" >"$hpc_group/claims/$hpc_number/$hpc_position.$hpc_attempt"
@@ -239,14 +251,17 @@ hpc_leave_if_unclaimed() {
 # Fails if the whole batch has been cancelled.
 hpc_run_task() {
     hpc_has_run=1 hpc_since=$SECONDS hpc_task="$hpc_number $hpc_position $hpc_attempt" hpc_code=0 hpc_verdict=exited
-    hpc_index=${hpc_indices[hpc_position]:-$hpc_position}
     echo "start $hpc_task $((hpc_epoch + SECONDS))" >>"$hpc_journal" || exit 1
-    eval "$hpc_shared;${hpc_tasks[hpc_position]}"
+    hpc_index=$hpc_position hpc_args=() hpc_own_variables=()
+    hpc_name_streams
+    hpc_read_line $((hpc_position + 1))
     if hpc_is_cancelled; then
         hpc_verdict=skipped
     elif hpc_start_task || hpc_create_folders_and_start; then
         echo "running $SECONDS $! $hpc_number $hpc_position" 1<>"$hpc_local/$hpc_slot.status"
         wait $! || hpc_code=$?
+        # bash would remember thousands of ended children, and go through them at each fork.
+        disown -a
         # Processes that have left the group are searched for once a second at most.
         if [[ $hpc_code -gt 128 || $SECONDS != "$hpc_searched_at" || -e $hpc_local/${hpc_number}_$hpc_position.$! ]] || kill -0 -- "-$!"; then
             hpc_end_processes $!
@@ -274,7 +289,7 @@ hpc_fork() {
         cd -- "$hpc_workdir" || exit
         export HPC_SLOT=$hpc_local/$hpc_slot HPC_JOB_ID=$hpc_number${hpc_has_index:+_$hpc_index} HPC_ATTEMPT=$hpc_attempt \
             ${hpc_is_array:+"HPC_ARRAY_INDEX=$hpc_index"} "${hpc_variables[@]}" "${hpc_own_variables[@]}"
-        exec -- "${hpc_command[@]}" "${hpc_args[@]}"
+        exec -- "${hpc_command[@]}" "${hpc_args[@]}" 9<&-
     } &
 }
 
