@@ -115,9 +115,13 @@ def print_chain() -> None:
     print("Requests during the chain:", dict(rpc_counts() - before))
 
 
+# HyperQueue comes after Parsl, whose log it would turn on.
+PEERS = (api, command, parsl, hyperqueue, xargs)
+
+
 def main() -> None:
     parts: dict[str, Callable[[], None]] = {
-        "rates": lambda: print_rates([(TASKS, peer) for peer in (api, command, hyperqueue, parsl, xargs)]),
+        "rates": lambda: print_rates([(TASKS, peer) for peer in PEERS]),
         "busy": print_busy,
         "chain": print_chain,
         "large": lambda: print_rates([(10 * TASKS, api)]),
