@@ -60,7 +60,10 @@ async fn history_has_jobs_that_were_cancelled_while_they_could_not_start() {
 #[ignore = "needs slurm-lab"]
 fn a_retry_follows_a_cancel_at_once_and_replaces_the_job_in_its_label() {
     let lab = Lab::up("");
-    lab.write("list", "true\n[ -e up ] || { trap 'sleep 3; exit 1' TERM; : >up; while :; do sleep 300 & wait; done; }\n");
+    lab.write(
+        "list",
+        "true\n[ -e up ] || { trap 'sleep 3; exit 1' TERM; : >up; while :; do sleep 300 & wait; done; }\n",
+    );
     let submit = "hpc submit --label run --key run --each list";
     assert_eq!(lab.out(submit), "1_0\n1_1");
     lab.until("[ -e up ]");

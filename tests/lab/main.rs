@@ -3,6 +3,7 @@
 //! `HPC_LAB_RELEASE` picks the release, 24.11 by default. `cargo test --test lab -- --ignored` runs them all.
 
 mod arguments;
+mod attaching;
 mod cards;
 #[path = "../common/mod.rs"]
 mod common;

@@ -126,6 +126,8 @@ pub struct Capabilities {
     pub keeps_ended_jobs: Duration,
     /// Whether a waiting task that is cancelled alone leaves no record, in the queue or in history.
     pub forgets_cancelled_tasks: bool,
+    /// Whether the full records of thousands of jobs take far longer than their [states](JobQuery::state_only).
+    pub has_slow_records: bool,
     /// How long the scheduler's own commands wait for an answer.
     pub message_timeout: Duration,
     /// Runs commands where the cluster's files are. `None` where this host has them.
@@ -162,6 +164,7 @@ impl Capabilities {
             max_script_bytes: None,
             keeps_ended_jobs: Duration::ZERO,
             forgets_cancelled_tasks: false,
+            has_slow_records: false,
             message_timeout: Duration::from_secs(10),
             remote: None,
             shares_files: true,

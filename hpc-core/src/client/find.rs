@@ -272,6 +272,7 @@ pub(super) async fn by_tag(parts: &Parts, tag: &Tag) -> Result<Option<Tracked>> 
             name: None,
             workdir: None,
             is_fenced: false,
+            is_held: None,
             sender: None,
         };
         Submitted { tag: tag.clone(), intent, answer: None }

@@ -297,6 +297,8 @@ impl Client {
     }
 
     /// [`attach`](Self::attach) for many jobs, in one batch.
+    ///
+    /// Of more than 1,000 jobs, a [record](Job::record) may have only the state until [`Job::status`] asks for the rest.
     pub async fn attach_all<'a>(&self, references: impl IntoIterator<Item = &'a JobRef>) -> Vec<Result<Job>> {
         let references: Vec<&JobRef> = references.into_iter().collect();
         let found = find::attach(&self.0, &references).await;

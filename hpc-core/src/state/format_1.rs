@@ -142,6 +142,7 @@ fn translate(notes: &Notes<'_>, entries: Vec<Entry>) -> io::Result<(Draft, Chang
         name: None,
         workdir: None,
         is_fenced: false,
+        is_held: None,
         sender: None,
     };
 

@@ -33,6 +33,8 @@ pub(crate) struct Intent {
     pub(crate) workdir: Option<String>,
     /// Whether its job is sure to look at its fence, given that it can reach it.
     pub(crate) is_fenced: bool,
+    /// Whether it is sent held. Format 1 did not store it.
+    pub(crate) is_held: Option<bool>,
     /// For one with keys, the name of the lock that its sender holds until it has an answer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) sender: Option<String>,
@@ -119,6 +121,8 @@ impl NotedEnd {
 pub(crate) enum TaskEvent {
     Cancelled,
     Requeued,
+    Held,
+    Released,
     /// It was first found to have left the queue, with no evidence of how it ended.
     Missing(SystemTime),
     Ended(NotedEnd),
@@ -128,6 +132,8 @@ pub(crate) enum TaskEvent {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct TaskNotes {
     pub(crate) was_cancelled: bool,
+    /// `None` if it has been neither held nor released since its submission.
+    pub(crate) is_held: Option<bool>,
     pub(crate) missing_since: Option<SystemTime>,
     pub(crate) end: Option<NotedEnd>,
 }
@@ -136,7 +142,9 @@ impl TaskNotes {
     fn apply(&mut self, event: &TaskEvent) {
         match event {
             TaskEvent::Cancelled => self.was_cancelled = true,
-            TaskEvent::Requeued => *self = Self::default(),
+            TaskEvent::Requeued => *self = Self { is_held: Some(false), ..Self::default() },
+            TaskEvent::Held => self.is_held = Some(true),
+            TaskEvent::Released => self.is_held = Some(false),
             TaskEvent::Missing(time) => self.missing_since = self.missing_since.or(Some(*time)),
             TaskEvent::Ended(end) => {
                 // A second client that sees the same end finds the receipt gone.

@@ -318,7 +318,7 @@ async fn add_own_word(cluster: &Cluster, jobs: &mut Vec<(&Subject, &mut Facts)>)
 }
 
 /// The latest receipt of each job, where it has left one.
-async fn receipts_of(cluster: &Cluster, subjects: &[&Subject]) -> Result<Vec<Option<Receipt>>> {
+pub(super) async fn receipts_of(cluster: &Cluster, subjects: &[&Subject]) -> Result<Vec<Option<Receipt>>> {
     let tags: BTreeSet<&Tag> = subjects.iter().filter_map(|subject| subject.tag()).collect();
     if tags.is_empty() {
         return Ok(vec![None; subjects.len()]);

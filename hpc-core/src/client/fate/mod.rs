@@ -2,12 +2,14 @@
 //!
 //! [`gather`] collects the evidence, and [`identify`] first finds out which submission a bare id means.
 
+mod by_state;
 mod gather;
 mod identify;
 mod subject;
 
 use std::{sync::Arc, time::Duration};
 
+pub(super) use by_state::{ByState, by_states};
 pub(super) use gather::{
     found_logs, investigate, mark_memory_kills, note_ends, notes_of, of_listed, query_for, trace_of,
     with_own_word,

@@ -366,6 +366,7 @@ fn intent(site: &Site, planned: &Planned, run: &Run) -> Intent {
             .then(|| template.spec.display_name().to_owned()),
         workdir: Some(template.workdir().to_owned()),
         is_fenced: run.has_folder && !is_own_script,
+        is_held: Some(template.spec.hold),
         sender: None,
     }
 }

@@ -276,10 +276,14 @@ impl Tracker {
         let event = match action {
             Action::Cancel => TaskEvent::Cancelled,
             Action::Requeue => TaskEvent::Requeued,
-            _ => return,
+            Action::Hold => TaskEvent::Held,
+            Action::Release => TaskEvent::Released,
+            Action::Signal(_) => return,
         };
-        self.start_polling(site, &changed, true);
-        self.expect_end(&tasks);
+        if matches!(action, Action::Cancel | Action::Requeue) {
+            self.start_polling(site, &changed, true);
+            self.expect_end(&tasks);
+        }
 
         let Some(store) = self.cluster.store().await.ok().filter(|store| store.keeps_notes()) else { return };
         let bare: Vec<JobId> = ids.iter().filter(|id| id.origin().is_none()).map(JobId::whole).collect();

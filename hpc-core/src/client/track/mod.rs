@@ -31,9 +31,12 @@ use self::{
 use super::{
     background::{Background, shut_down},
     cluster::{Cluster, Site, retry::briefly},
-    fate::{self, Fate, Subject},
+    fate::{self, ByState, Fate, Subject},
 };
 use crate::{Error, JobId, JobState, Result, Tag, lock, origin::Origin};
+
+/// So many full records take half a second where they are slow.
+const MOST_ATTACHED_IN_FULL: usize = 1_000;
 
 pub(super) struct Tracker {
     cluster: Arc<Cluster>,
@@ -126,11 +129,37 @@ impl Tracker {
             let is_surely_queued = status.seen.elapsed() * 2 < site.capabilities.keeps_ended_jobs;
             status.state != JobState::Unknown && status.phase == Phase::Queued && is_surely_queued
         };
-        let stale: Vec<_> = tasks.iter().filter(|task| !is_fresh(task)).cloned().collect();
+        let mut stale: Vec<_> = tasks.iter().filter(|task| !is_fresh(task)).cloned().collect();
+        if site.capabilities.has_slow_records && stale.len() > MOST_ATTACHED_IN_FULL {
+            stale = self.check_by_states(site, stale).await;
+        }
         // Once the queue has answered, history can be asked again later.
         briefly(|| async { self.check(site, &stale).await.queue_error.map_or(Ok(()), Err) }).await?;
         self.start_polling(site, &tasks, true);
         Ok(tasks)
+    }
+
+    /// Settles what it can of these jobs without their full records from the queue, and gives the rest.
+    async fn check_by_states(&self, site: &Site, tasks: Vec<Arc<Task>>) -> Vec<Arc<Task>> {
+        let (mut rest, new): (Vec<_>, Vec<_>) =
+            tasks.into_iter().partition(|task| task.state() != JobState::Unknown);
+        let (tick, now) = (self.tick(), Instant::now());
+        let subjects: Vec<Subject> = new.iter().map(|task| task.subject(now)).collect();
+        let Some(findings) = fate::by_states(&self.cluster, &subjects).await else {
+            return [rest, new].concat();
+        };
+        let mut absent = Vec::new();
+        self.change(|table| {
+            for (task, finding) in new.into_iter().zip(findings) {
+                match finding {
+                    ByState::InQueue(state) => table.observe_first_state(&task, state),
+                    ByState::Absent => absent.push(task),
+                    ByState::NeedsRecord => rest.push(task),
+                }
+            }
+        });
+        self.inquire(site, Vec::new(), absent, tick).await;
+        rest
     }
 
     /// Follows jobs that have just been asked about, as [`attach`](Self::attach) does.

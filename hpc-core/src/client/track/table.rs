@@ -225,6 +225,13 @@ impl Table {
         self.set(task, record.state, Some(record));
     }
 
+    /// Takes in the first state of a job, unless something else has told it meanwhile.
+    pub(super) fn observe_first_state(&mut self, task: &Arc<Task>, state: JobState) {
+        if task.state() == JobState::Unknown {
+            self.set(task, state, None);
+        }
+    }
+
     /// Takes a job's own word that it has started.
     pub(super) fn observe_start(&mut self, task: &Arc<Task>, receipt: &Arc<Receipt>) {
         let mut status = task.status();
