@@ -2,9 +2,9 @@
 
 mod common;
 
-use std::{process::Command, time::Instant};
+use std::time::Instant;
 
-use common::{all, variable};
+use common::{all, client, variable};
 use hpc_sdk::{backend::JobQuery, prelude::*};
 
 async fn timed<T>(cells: &mut Vec<String>, work: impl Future<Output = T>) -> T {
@@ -14,23 +14,8 @@ async fn timed<T>(cells: &mut Vec<String>, work: impl Future<Output = T>) -> T {
     result
 }
 
-fn client(way: &str) -> Client {
-    match way {
-        "CLI" => Client::new(Slurm::new()),
-        "REST" => Client::new(common::rest()),
-        _ => Client::new(Slurm::new().runner(Ssh::new("lab").config_file(variable("HPC_TEST_SSH_CONFIG")))),
-    }
-}
-
 fn hpc(way: &str, args: &[&str], ids: &[JobId]) {
-    let mut hpc = Command::new(env!("CARGO_BIN_EXE_hpc"));
-    match way {
-        "CLI" => &mut hpc,
-        "REST" => hpc.args(["--scheduler", "slurm-rest"]).env("SLURM_JWT", variable("SLURM_LAB_JWT")),
-        _ => hpc.args(["--ssh", "lab"]),
-    };
-    let output = hpc.args(args).args(ids.iter().map(ToString::to_string)).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    common::succeed(common::hpc(way).args(args).args(ids.iter().map(ToString::to_string)));
 }
 
 async fn measure(way: &str, count: u64) -> Vec<String> {

@@ -7,10 +7,12 @@ import sys
 from base import DURATIONS, Row
 
 LIBRARIES = ("psij", "submitit", "parsl", "ert", "slurpy")
+WAYS = {"sdk": "CLI", "sdk-rest": "REST", "hpc": "`hpc`"}
 # The workload, our peer, the libraries that it is compared with, and the floor.
 COMPARISONS = [
     ("sweep", "sdk", LIBRARIES[:4], "raw"),
     ("sweep", "sdk-rest", LIBRARIES[:4], "raw"),
+    ("sweep", "hpc", LIBRARIES[:4], "raw"),
     ("distinct", "sdk", LIBRARIES[:4], "raw"),
     ("distinct", "sdk-rest", LIBRARIES, "http"),
     ("status", "sdk", LIBRARIES[:4], "raw"),
@@ -42,10 +44,10 @@ def main() -> None:
         time, least = seconds(ours, ours["count"]), seconds(floor, ours["count"])
         cells = [
             workload,
-            "REST" if "rest" in name else "CLI",
+            WAYS[name],
             f"{time * 1000:.1f} ms",
             f"{ours['rpcs']:.0f}",
-            "" if workload == "latency" else f"{ours['peak_rss_mb']:.0f}",
+            "" if workload == "latency" or name == "hpc" else f"{ours['peak_rss_mb']:.0f}",
             f"{peer} {best * 1000:.1f} ms",
             f"{best / time:.1f}",
             f"{floor_name} {least * 1000:.1f} ms, {floor['rpcs']:.0f} RPCs",

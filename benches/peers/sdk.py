@@ -1,4 +1,4 @@
-"""This SDK, driven through benches/workloads.rs, whose path is in HPC_BENCH."""
+"""This SDK, driven through benches/workloads.rs, whose path is in HPC_BENCH, or the command, in HPC."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import Any, ClassVar
 
-from base import Peer, measured
+from base import PARTITION, Peer, measured, run
 
 
 class Sdk(Peer):
@@ -55,6 +55,17 @@ class Sdk(Peer):
 
 class SdkRest(Sdk):
     backend = "rest"
+
+
+class Command(Peer):
+    modes: ClassVar = {"sweep": "hpc submit --each, with the program's start"}
+    has_arrays = True
+
+    def sweep(self, count: int) -> None:
+        os.environ["XDG_STATE_HOME"] = str(self.folder)
+        Path("commands").write_text("".join(f"/bin/echo arg{i}\n" for i in range(count)))
+        where = ("--name", self.tag, "--queue", PARTITION, "--gpus", "1", "--memory", "1000M")
+        run(os.environ["HPC"], "submit", "--each", "commands", "--hold", *where)
 
 
 class BareHttp(Sdk):
