@@ -151,3 +151,38 @@ async fn a_worker_leaves_when_its_folder_is_removed() {
         assert_eq!(workers[0].wait().await.unwrap().state(), JobState::Failed);
     }
 }
+
+#[tokio::test]
+async fn a_line_that_needs_no_shell_runs_as_it_would_in_one() {
+    let (folder, cluster) = (tempfile::tempdir().unwrap(), cluster());
+    std::fs::write(folder.path().join("start"), "export A=started").unwrap();
+    let lines = [
+        "true",
+        "  printenv   A ",
+        "A=/bin/sh printenv A",
+        "printenv A; printenv A",
+        "exit 3",
+        "kill -l 9",
+        "time -p missing",
+        "echo --version",
+        "basename st*",
+        "missing-program now",
+        "./start",
+        "/bin",
+        " ",
+    ];
+    let mut specs: Vec<JobSpec> =
+        lines.iter().map(|line| JobSpec::shell(*line).workdir(folder.path()).env("A", "given")).collect();
+    specs.push(specs[1].clone().env("BASH_ENV", "./start"));
+    let results = async |client: Client| {
+        let mut results = Vec::new();
+        for job in client.submit_all(specs.clone()).await.into_iter().map(Result::unwrap) {
+            let code = job.wait().await.unwrap().exit_code();
+            results.push((code, job.logs(Log::Stdout).await.unwrap().lines().next().map(str::to_owned)));
+        }
+        results
+    };
+    let pooled = results(pool(&cluster, folder.path())).await;
+    assert_eq!(pooled, results(cluster).await);
+    assert_eq!(pooled[1], (Some(0), Some("given".into())));
+}

@@ -21,6 +21,8 @@ hpc_main() {
     hpc_put_back_earlier_tasks
     [ ! -e "$hpc_group/queue/left.$hpc_worker" ] || exit 0
     hpc_local=$(command -p mktemp -d) || exit 1
+    # What a task's own bash would not look for on the PATH. `true` is the same either way.
+    hpc_shell_commands=$(BASH_ENV='' bash -c 'echo; compgen -bk -A function -X true && echo .' 2>/dev/null) || hpc_shell_commands=''
     printf -v hpc_epoch '%(%s)T' -1
     SECONDS=0
     exec {hpc_to_guard}> >(hpc_guard)
@@ -289,8 +291,19 @@ hpc_fork() {
         cd -- "$hpc_workdir" || exit
         export HPC_SLOT=$hpc_local/$hpc_slot HPC_JOB_ID=$hpc_number${hpc_has_index:+_$hpc_index} HPC_ATTEMPT=$hpc_attempt \
             ${hpc_is_array:+"HPC_ARRAY_INDEX=$hpc_index"} "${hpc_variables[@]}" "${hpc_own_variables[@]}"
-        exec -- "${hpc_command[@]}" "${hpc_args[@]}" 9<&-
-    } &
+        set -- "${hpc_command[@]}" "${hpc_args[@]}"
+        [[ $# != 3 || $1 != bash || $2 != -c ]] || hpc_exec_if_plain "$3"
+        exec -- "$@"
+    } 9<&- &
+}
+
+# Starting bash costs as much as all the rest of a task. So, as in make, a line that is only a program and plain words
+# goes without.
+hpc_exec_if_plain() {
+    [[ -z $BASH_ENV && -n $hpc_shell_commands && $1 != *[^-A-Za-z0-9_+=/.,:@\ ]* ]] || return
+    # shellcheck disable=SC2086
+    set -- $1
+    [[ $1 != *=* && $hpc_shell_commands != *$'\n'"$1"$'\n'* ]] && type -P -- "$1" >/dev/null && exec -- "$@"
 }
 
 hpc_create_folders_and_start() {
