@@ -152,8 +152,9 @@ pub(super) async fn conclude(
     add_memory_kills(cluster, subjects, &mut all).await;
 
     // A job that has ended may know more than the scheduler: what it used, and how often it ran.
+    let has_job_script = !cluster.site().await.is_ok_and(|site| site.rules().passes_specs_on);
     let needs_own_word = |facts: &Facts| match &facts.queue {
-        Evidence::Found(record) => record.state.is_final(),
+        Evidence::Found(record) => record.state.is_final() && has_job_script,
         Evidence::Unknown(_) => false,
         Evidence::Absent => true,
     };
