@@ -6,6 +6,7 @@ mod common;
 
 use std::{
     collections::BTreeMap,
+    os::unix::fs::PermissionsExt,
     path::Path,
     time::{Duration, Instant},
 };
@@ -136,6 +137,8 @@ async fn until_idle() {
 
 async fn print_table(way: &str) {
     let folder = tempfile::tempdir().unwrap();
+    // Over SSH, jobs are another user's.
+    std::fs::set_permissions(&folder, PermissionsExt::from_mode(0o777)).unwrap();
     let mut rows: BTreeMap<usize, String> = BTreeMap::new();
     for (interface, scale) in
         [Interface::Rust, Interface::Command].into_iter().flat_map(|one| [(one, 1), (one, 10)])
