@@ -262,6 +262,8 @@ pub struct JobQuery {
     pub since: Option<SystemTime>,
     /// With no ids, the cluster to ask, where it is not the default one.
     pub cluster: Option<String>,
+    /// Jobs whose [`Tag`](crate::Tag) has another label may be left out.
+    pub label: Option<String>,
 }
 
 impl JobQuery {
@@ -280,6 +282,7 @@ impl JobQuery {
             own: true,
             since: None,
             cluster: None,
+            label: None,
         }
     }
 

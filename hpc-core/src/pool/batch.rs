@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::settings::is_set_by_worker;
 use crate::{
-    EnvValue, JobId, Program, Submission,
+    EnvValue, JobId, Program, Submission, Tag,
     backend::{
         LogPath, Streams,
         shell::{interpreter, join, quote},
@@ -63,6 +63,11 @@ impl Manifest {
 
     pub(super) fn streams_of(&self, id: &JobId) -> &Streams {
         id.index().and_then(|index| self.own_streams.get(&index)).unwrap_or(&self.streams)
+    }
+
+    pub(super) fn has_label(&self, label: &str) -> bool {
+        let tag = self.comment.as_ref().and_then(|comment| comment.parse::<Tag>().ok());
+        tag.is_some_and(|tag| tag.label() == label)
     }
 
     pub(super) fn throttle(&self) -> Option<u32> {

@@ -114,6 +114,9 @@ impl Ledger {
             else {
                 continue;
             };
+            if query.label.as_ref().is_some_and(|label| !batch.manifest.has_label(label)) {
+                continue;
+            }
             for position in batch.positions(id) {
                 let state = batch.state(position);
                 if query.skips_waiting && state == JobState::Pending {
@@ -123,17 +126,15 @@ impl Ledger {
                     listing.brief.push((batch.ids[position].clone(), state));
                     continue;
                 }
+                if is_live && query.ids.is_none() && state.is_final() && !is_recent(batch.last_time(position))
+                {
+                    continue;
+                }
                 let record = batch.record(position, &template);
                 if query.every_attempt {
                     listing.records.extend(batch.earlier_records(position, &record));
                 }
-                if !is_live
-                    || query.ids.is_some()
-                    || !state.is_final()
-                    || is_recent(record.ended.or(record.submitted))
-                {
-                    listing.records.push(record);
-                }
+                listing.records.push(record);
             }
         }
         Ok(listing)

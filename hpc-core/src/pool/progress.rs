@@ -169,6 +169,14 @@ impl Batch {
         }
     }
 
+    /// When a task ended, if it ran, or else when it was submitted.
+    pub(super) fn last_time(&self, position: usize) -> Option<SystemTime> {
+        match &self.tasks[position].phase {
+            Phase::Ended { ended, verdict, .. } if *verdict != Verdict::Skipped => time(ended),
+            _ => Some(self.manifest.submitted),
+        }
+    }
+
     /// The records of the attempts before the one that `last` is of, oldest first.
     pub(super) fn earlier_records(&self, position: usize, last: &JobRecord) -> Vec<JobRecord> {
         let mut records = Vec::new();
