@@ -174,6 +174,7 @@ async fn a_line_that_needs_no_shell_runs_as_it_would_in_one() {
     let mut specs: Vec<JobSpec> =
         lines.iter().map(|line| JobSpec::shell(*line).workdir(folder.path()).env("A", "given")).collect();
     specs.push(specs[1].clone().env("BASH_ENV", "./start"));
+    specs.push(JobSpec::shell("printenv:A").workdir(folder.path()).env("IFS", ":"));
     let results = async |client: Client| {
         let mut results = Vec::new();
         for job in client.submit_all(specs.clone()).await.into_iter().map(Result::unwrap) {

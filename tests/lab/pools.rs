@@ -63,3 +63,12 @@ fn a_task_that_outlasts_a_workers_whole_time_runs_once() {
     let ended = &lab.json(&format!("hpc wait --json {id} || true"))[0];
     assert_eq!((&ended["state"], &ended["attempt"]), (&"timeout".into(), &0.into()));
 }
+
+#[test]
+#[ignore = "needs slurm-lab"]
+fn tasks_get_the_shell_options_that_their_user_exports() {
+    let lab = Lab::up("--no-accounting");
+    lab.write("line", "echo old >file; echo new >file; false | true; echo $? >>file");
+    lab.out("env SHELLOPTS=pipefail hpc submit --each line --workers 1 | xargs hpc wait");
+    assert_eq!(lab.out("cat file"), "new\n1");
+}

@@ -17,11 +17,12 @@ hpc_unreachable=78 hpc_out_of_time=75
 
 hpc_main() {
     if [[ ! -d $hpc_group/queue || ! -w $hpc_group/queue ]]; then exit "$hpc_unreachable"; fi
+    hpc_keep_shell_options
     set -C
     hpc_put_back_earlier_tasks
     [ ! -e "$hpc_group/queue/left.$hpc_worker" ] || exit 0
     hpc_local=$(command -p mktemp -d) || exit 1
-    # What a task's own bash would not look for on the PATH. `true` is the same either way.
+    # What a task's own bash would not look for on the PATH. The program `true` will do for the builtin.
     hpc_shell_commands=$(BASH_ENV='' bash -c 'echo; compgen -bk -A function -X true && echo .' 2>/dev/null) || hpc_shell_commands=''
     printf -v hpc_epoch '%(%s)T' -1
     SECONDS=0
@@ -32,6 +33,12 @@ hpc_main() {
         echo $! >&"$hpc_to_guard"
     done
     hpc_supervise 2>/dev/null
+}
+
+# If the user exports their shell's options, tasks must get those, and not this shell's.
+hpc_keep_shell_options() {
+    export -n SHELLOPTS BASHOPTS
+    mapfile -t hpc_shell_options < <(command -p grep -szE '^(SHELL|BASH)OPTS=' "/proc/$$/environ" | command -p tr '\0' '\n')
 }
 
 # When the scheduler runs a worker again, what its slots were running before can go back in the queue at once.
@@ -291,7 +298,7 @@ hpc_fork() {
         cd -- "$hpc_workdir" || exit
         export HPC_SLOT=$hpc_local/$hpc_slot HPC_JOB_ID=$hpc_number${hpc_has_index:+_$hpc_index} HPC_ATTEMPT=$hpc_attempt \
             ${hpc_is_array:+"HPC_ARRAY_INDEX=$hpc_index"} "${hpc_variables[@]}" "${hpc_own_variables[@]}"
-        set -- "${hpc_command[@]}" "${hpc_args[@]}"
+        set -- ${hpc_shell_options:+/usr/bin/env "${hpc_shell_options[@]}"} "${hpc_command[@]}" "${hpc_args[@]}"
         [[ $# != 3 || $1 != bash || $2 != -c ]] || hpc_exec_if_plain "$3"
         exec -- "$@"
     } 9<&- &
@@ -300,7 +307,7 @@ hpc_fork() {
 # Starting bash costs as much as all the rest of a task. So, as in make, a line that is only a program and plain words
 # goes without.
 hpc_exec_if_plain() {
-    [[ -z $BASH_ENV && -n $hpc_shell_commands && $1 != *[^-A-Za-z0-9_+=/.,:@\ ]* ]] || return
+    [[ -z $BASH_ENV && $IFS = $' \t\n' && -n $hpc_shell_commands && $1 != *[^-A-Za-z0-9_+=/.,:@\ ]* ]] || return
     # shellcheck disable=SC2086
     set -- $1
     [[ $1 != *=* && $hpc_shell_commands != *$'\n'"$1"$'\n'* ]] && type -P -- "$1" >/dev/null && exec -- "$@"
