@@ -38,6 +38,17 @@ fn two_ranks_have_their_variables_gpus_and_mounts() {
 
 #[test]
 #[ignore = "needs slurm-lab and Apptainer"]
+fn the_path_and_home_of_the_spec_are_for_the_inside() {
+    let lab = lab_with_apptainer();
+    lab.out("mkdir -m 777 other");
+    let (image, home) = (root_file_system(), lab.path("other").display().to_string());
+    let flags = format!("--container {image} --env PATH=/opt/inside:/usr/bin --env HOME={home}");
+    let printed = lab.out(&format!("{AS_USER} hpc run {flags} -- printenv PATH HOME"));
+    assert_eq!(printed, format!("/opt/inside:/usr/bin\n{home}"));
+}
+
+#[test]
+#[ignore = "needs slurm-lab and Apptainer"]
 fn a_pipeline_in_a_container_saves_once_and_resumes() {
     let lab = lab_with_apptainer();
     lab.write("train", "echo $HPC_ATTEMPT; ((HPC_ATTEMPT == 0)) || exit 0; trap 'echo saved; n=10' USR1; touch ready; for ((n = 0; n < 12; n += n > 0)); do sleep 0.5; done");

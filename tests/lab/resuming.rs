@@ -62,6 +62,7 @@ fn any_command_resumes_after_a_time_limit_preemption_or_a_node_failure() {
         (submit("--attempts 3 --time 1m", ":"), "timeout"),
         (submit("--attempts 3 --time 1m", "trap \"\" TERM"), "timeout"),
         (submit("--attempts 3 --queue low", ":"), "preempted"),
+        (submit("--attempts 3 --queue low", "trap \"\" TERM"), "preempted"),
         (submit("--attempts 3 --queue grace", "trap \"sleep 2; exit 0\" TERM"), "preempted"),
         (submit("--attempts 3 --card a100", ":"), "node_failure"),
     ];
