@@ -169,6 +169,8 @@ async fn two_thousand_jobs_each_run_once() {
         lab.shell("echo $0 >>runs; exit $(($0 % 2))")
             .arg(number.to_string())
             .queue("cpu,gpu")
+            // By REST, each job would first run this machine's login files, which can take seconds.
+            .native(Native::new(hpc_sdk::Family::Slurm, "--export").value("NIL"))
             .stdout("/dev/null")
     };
     let [cli, rest] = lab.clients();
