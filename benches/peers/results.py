@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -99,7 +100,9 @@ def gpu_seconds_held() -> int:
 def print_rates(samples: list[tuple[int, Callable[[int], float]]]) -> None:
     print("| Empty tasks | Through | Seconds | Tasks a second |\n|---|---|---|---|")
     for count, peer in samples:
-        seconds = in_new_folder(peer, count)
+        # HyperQueue forks its tasks from this process, and would be slowed by the memory of another peer.
+        with ProcessPoolExecutor(1) as process:
+            seconds = process.submit(in_new_folder, peer, count).result()
         print(f"| {count:,} | {peer.__name__} | {seconds:.1f} | {count / seconds:,.0f} |", flush=True)
 
 
@@ -115,13 +118,9 @@ def print_chain() -> None:
     print("Requests during the chain:", dict(rpc_counts() - before))
 
 
-# HyperQueue comes after Parsl, whose log it would turn on.
-PEERS = (api, command, parsl, hyperqueue, xargs)
-
-
 def main() -> None:
     parts: dict[str, Callable[[], None]] = {
-        "rates": lambda: print_rates([(TASKS, peer) for peer in PEERS]),
+        "rates": lambda: print_rates([(TASKS, peer) for peer in (api, hyperqueue, command, parsl, xargs)]),
         "busy": print_busy,
         "chain": print_chain,
         "large": lambda: print_rates([(10 * TASKS, api)]),
