@@ -80,7 +80,7 @@ hpc_supervise() {
             if kill -0 "${hpc_pids[hpc_slot]}"; then hpc_watch_slot; else hpc_collect_slot; fi
         done
         hpc_dry_looks=$((hpc_is_dry ? hpc_dry_looks + 1 : 0))
-        [[ $hpc_dry_looks -gt 4 && ! -e $hpc_local/leaving ]] || continue
+        [[ $hpc_dry_looks -gt 2 && ! -e $hpc_local/leaving ]] || continue
         # Whoever adds a task now sees this file and sends another worker, or else the slots' last look finds the task.
         [ -n "$hpc_needs_time" ] || : >"$hpc_group/queue/left.$hpc_worker"
         : >"$hpc_local/leaving"
