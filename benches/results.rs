@@ -13,10 +13,15 @@ async fn tasks(count: usize, program: &str, args: &[String]) -> Value {
     let start = Instant::now();
     let client = Pool::new(Client::new(Slurm::new()), 1).tasks_per_worker(4).into_client();
     let task = JobSpec::new(program).args(args).gpus(GpuRequest::new(1).card("a100"));
-    for job in all(client.submit_all(std::iter::repeat_n(task, count)).await) {
-        assert!(job.wait().await.unwrap().is_success());
+    let jobs = all(client.submit_all(std::iter::repeat_n(task, count)).await);
+    let mut tenths = Vec::new();
+    for tenth in jobs.chunks(count.div_ceil(10)) {
+        for job in tenth {
+            assert!(job.wait().await.unwrap().is_success());
+        }
+        tenths.push(start.elapsed().as_secs_f64());
     }
-    json!({"wall_s": start.elapsed().as_secs_f64(), "peak_rss_mb": common::memory("VmHWM")})
+    json!({"wall_s": start.elapsed().as_secs_f64(), "tenths_s": tenths, "peak_rss_mb": common::memory("VmHWM")})
 }
 
 /// Submits each job as the one before it ends, and gives the delay with which each end was known.

@@ -8,6 +8,7 @@ Arguments pick some of the parts: rates, busy, chain and large.
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import subprocess
@@ -111,6 +112,14 @@ def print_busy() -> None:
     print(f"400 tasks of 1 s: {seconds:.1f} s, with the GPUs busy {400 / gpu_seconds_held():.1%} of the time held")
 
 
+def print_large() -> None:
+    """The machine's speed drifts, so the large run lies between two small ones."""
+    for count in (TASKS, 10 * TASKS, TASKS):
+        figures = in_new_folder(ours, "tasks", count, EMPTY)
+        tenths = " ".join(f"{end - start:.1f}" for start, end in itertools.pairwise([0, *figures["tenths_s"]]))
+        print(f"{count:,} tasks: {figures['wall_s']:.1f} s and {figures['peak_rss_mb']} MB; by tenths {tenths}", flush=True)
+
+
 def print_chain() -> None:
     before = rpc_counts()
     delays = in_new_folder(ours, "chain", 25)["delays_s"]
@@ -123,7 +132,7 @@ def main() -> None:
         "rates": lambda: print_rates([(TASKS, peer) for peer in (api, hyperqueue, command, parsl, xargs)]),
         "busy": print_busy,
         "chain": print_chain,
-        "large": lambda: print_rates([(10 * TASKS, api)]),
+        "large": print_large,
     }
     for name in sys.argv[1:] or parts:
         parts[name]()
