@@ -11,7 +11,8 @@ use crate::{
 
 impl SlurmRest {
     pub(super) async fn read_nodes(&self) -> Result<Vec<Node>> {
-        Ok(self.call(Method::GET, "nodes?flags=ALL", None).await?.read::<Nodes>()?.read())
+        // By default it lists hidden nodes and the GPUs in use. Naming one of those flags turns the other off.
+        Ok(self.call(Method::GET, "nodes", None).await?.read::<Nodes>()?.read())
     }
 
     pub(super) async fn read_queues(&self) -> Result<Vec<Queue>> {
