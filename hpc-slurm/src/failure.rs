@@ -64,7 +64,11 @@ const MEANINGS: &[Meaning] = &[
         "the connection to the controller broke",
     ),
     certain(
-        &["Unable to contact slurm controller", "backup controller in standby"],
+        &[
+            "Unable to contact slurm controller",
+            "backup controller in standby",
+            "Unable to query jobs state: Unspecified error",
+        ],
         Unavailable,
         "the controller cannot be reached",
         "try later, or check `scontrol ping`",
