@@ -11,6 +11,8 @@ use hpc_lsf::Lsf;
 use hpc_slurm::{Slurm, SlurmRest, Token};
 use strum::VariantArray;
 
+use crate::history_only::HistoryOnly;
+
 /// A way of running jobs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, VariantArray)]
 #[strum(serialize_all = "kebab-case")]
@@ -126,6 +128,7 @@ pub struct Connect {
     profile: Option<Profile>,
     label: Option<String>,
     pretend: Option<(String, u8)>,
+    is_history_only: bool,
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -163,6 +166,14 @@ impl Connect {
         Self { pretend: Some((card.into(), count)), ..self }
     }
 
+    /// Reads jobs from accounting alone, for when the scheduler's controller is away.
+    ///
+    /// Jobs that have ended can be found, with their logs and usage. The others' state is unknown, and nothing can be
+    /// submitted or controlled.
+    pub fn history_only(self) -> Self {
+        Self { is_history_only: true, ..self }
+    }
+
     /// The user's profile: the file in `HPC_PROFILE`, else `hpc/profile.toml` in the configuration folder, else
     /// the defaults.
     pub async fn users_profile() -> Result<Profile> {
@@ -194,11 +205,15 @@ impl Connect {
             tracing::warn!("no scheduler was found, so jobs run on this machine");
         }
         let mut has_pretend_gpus = false;
-        let scheduler: Arc<dyn Scheduler> = match backend {
-            Backend::Slurm => Arc::new(
-                ssh.into_iter()
-                    .fold(profile.commands.iter().fold(Slurm::new(), Slurm::commands_in), Slurm::runner),
-            ),
+        let mut scheduler: Arc<dyn Scheduler> = match backend {
+            Backend::Slurm => {
+                let slurm =
+                    if self.is_history_only { Slurm::new().without_controller() } else { Slurm::new() };
+                Arc::new(
+                    ssh.into_iter()
+                        .fold(profile.commands.iter().fold(slurm, Slurm::commands_in), Slurm::runner),
+                )
+            }
             Backend::SlurmRest => Arc::new(rest(&profile)?),
             Backend::Lsf => Arc::new(
                 ssh.into_iter().fold(profile.commands.iter().fold(Lsf::new(), Lsf::commands_in), Lsf::runner),
@@ -215,6 +230,9 @@ impl Connect {
                 (Err(error), None) => Local::new().without_gpus_because(error),
             }),
         };
+        if self.is_history_only {
+            scheduler = Arc::new(HistoryOnly(scheduler));
+        }
         Ok(Connection {
             client: Client::shared(scheduler, profile),
             backend,

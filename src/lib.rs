@@ -15,6 +15,7 @@
 
 pub mod batch;
 mod connect;
+mod history_only;
 
 pub use connect::{Backend, Connect, Connection, connect};
 pub use hpc_core::*;

@@ -2,12 +2,14 @@
 
 use std::{
     fs,
-    io::{self, Read, Seek},
-    os::unix::fs::DirBuilderExt,
+    io::{self, Read, Seek, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
+
+use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::{
     Capabilities, Error, ErrorKind, Result,
@@ -135,6 +137,20 @@ impl Files {
             let modified = UNIX_EPOCH.checked_add(Duration::from_secs(seconds.parse().ok()?))?;
             Some(Chunk { bytes, size: size.parse().ok()?, modified })
         }))
+    }
+
+    /// Adds to a file that only its owner can read, and creates it if need be.
+    pub(crate) async fn append(&self, path: PathBuf, bytes: &[u8]) -> Result<()> {
+        if self.is_remote() {
+            let (line, text) = (r#"umask 077; base64 -d >>"$1""#, BASE64_STANDARD.encode(bytes));
+            return self.remote(line, &[&path.to_string_lossy()], text).await.map(drop);
+        }
+        let (action, bytes) = (format!("write {}", path.display()), bytes.to_vec());
+        blocking(move || {
+            fs::File::options().append(true).create(true).mode(0o600).open(path)?.write_all(&bytes)
+        })
+        .await
+        .map_err(|error| Error::io(action, &error))
     }
 
     /// Removes those of these files that exist.

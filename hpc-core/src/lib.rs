@@ -1,18 +1,57 @@
-//! Job and GPU types, the [`Scheduler`] trait and the [`Client`] that every backend shares.
+//! Job and GPU types, the [`Scheduler`] trait and the [`Client`] that every backend shares. The crates are for Unix.
+//!
+//! For a cluster, depend on `hpc-slurm` or `hpc-lsf`, which re-export all of this. The examples here use [`Local`], which
+//! runs jobs on this machine.
+//!
+//! # Run a job
+//!
+//! A [`JobSpec`] says what to run, and a [`GpuRequest`] what GPUs it needs. A [`Client`] submits it, and gives a [`Job`].
+//!
+//! ```
+//! use hpc_core::prelude::*;
+//!
+//! # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+//! let client = Client::new(Local::new().pretend_gpus("a100", 1));
+//! let spec = JobSpec::shell("exit 3").gpus(GpuRequest::new(1).card("a100")).stdout("/dev/null");
+//! let outcome = client.submit(spec).await?.wait().await?;
+//! assert_eq!((outcome.state(), outcome.exit_code()), (JobState::Failed, Some(3)));
+//! # Ok(()) }
+//! ```
+//!
+//! A job that failed is an [`Outcome`]. An [`Error`] means that the client could not do what was asked.
+//!
+//! # Run many, and survive a restart
+//!
+//! [`Client::submit_all`] packs similar specs into arrays. A spec with a [key](JobSpec::key()) is queued only once, so a
+//! program that has crashed can submit everything again.
 //!
 //! ```
 //! use hpc_core::prelude::*;
 //!
 //! # #[tokio::main] async fn main() -> hpc_core::Result<()> {
 //! let client = Client::new(Local::new());
-//! let job = client.submit(JobSpec::shell("exit 3").stdout("/dev/null")).await?;
-//! let outcome = job.wait().await?;
-//! assert_eq!((outcome.state(), outcome.exit_code()), (JobState::Failed, Some(3)));
+//! let specs = || (0..3).map(|seed| JobSpec::new("true").stdout("/dev/null").key(format!("run-7/{seed}")));
+//! let first = client.submit_all(specs()).await;
+//! assert_eq!(client.submit_all(specs()).await, first);
 //! # Ok(()) }
 //! ```
 //!
-//! For a cluster, depend on `hpc-slurm` or `hpc-lsf`, which re-export all of this. To support another scheduler, see
-//! [`backend`]. The crates are for Unix.
+//! # Other tasks
+//!
+//! | To | Use |
+//! |---|---|
+//! | Hear of every start and end | [`Client::events`] |
+//! | Read or follow a log | [`Job::logs`], [`Job::follow_logs`] |
+//! | Order jobs | [`JobSpec::after`], [`JobSpec::depends_on`] |
+//! | Train on many GPUs, and resume | [`JobSpec::distributed()`], [`JobSpec::attempts()`] |
+//! | Run thousands of short tasks | [`Pool`] |
+//! | Find out why a job waits or failed, and what it used | [`Job::why`], [`Job::usage`] |
+//! | List and add up past jobs | [`overview`] |
+//! | Describe a site | [`Profile`] |
+//! | Support another scheduler | [`backend`] |
+//! | Test with no cluster | The `testing` module, with the feature `testing` |
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod backend;
 pub mod batch;
@@ -32,6 +71,7 @@ mod inventory;
 mod local;
 mod log_path;
 mod origin;
+pub mod overview;
 mod pool;
 pub mod profile;
 mod queue;
@@ -54,7 +94,7 @@ pub use backend::{
     Accepted, Scheduler, Submission,
     scheduler::{Action, Preview},
 };
-pub use client::{Client, Event, Events, Job, JobRef, Log, LogFollower, Submissions};
+pub use client::{Client, Event, Events, Job, JobInput, JobRef, Log, LogFollower, Submissions};
 pub use error::{Error, ErrorKind, Result};
 pub use family::Family;
 pub use gpu::{

@@ -196,6 +196,9 @@ pub struct JobRecord {
     /// The key that it was submitted with. The client fills this in for jobs that it follows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
+    /// Its command line, up to 1,000 characters, from the state folder. See [`Client::describe`](crate::Client::describe).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<Arc<str>>,
     /// Its owner.
     pub user: Option<String>,
     /// Its queue or partition.
@@ -269,6 +272,7 @@ impl JobRecord {
             attempt: 0,
             name: None,
             key: None,
+            command: None,
             user: None,
             queue: None,
             account: None,
@@ -303,6 +307,22 @@ impl JobRecord {
     /// Sets the reason.
     pub fn with_reason(self, reason: impl Into<String>) -> Self {
         Self { reason: Some(reason.into()), ..self }
+    }
+
+    /// Its name, without the tag that a profile can have added to it.
+    pub fn given_name(&self) -> Option<&str> {
+        let name = self.name.as_deref()?;
+        Some(name.split_once(".hpc:").map_or(name, |(given, _)| given))
+    }
+
+    /// How long this attempt has run, or ran. `None` if it has not started, or its times are not known.
+    pub fn run_time(&self) -> Option<Duration> {
+        let started = self.started.filter(|_| !self.state.is_waiting())?;
+        match self.ended {
+            Some(ended) => ended.duration_since(started).ok(),
+            None if self.state.is_final() || self.state == JobState::Unknown => None,
+            None => Some(crate::clock::since(started).unwrap_or_default()),
+        }
     }
 
     /// Fills in what this record lacks from another of the same job.

@@ -1,4 +1,4 @@
-//! Text files as people save them.
+//! Text files as people save them, and text as a terminal may be shown it.
 
 use std::{borrow::Cow, io::Read, path::Path};
 
@@ -54,6 +54,41 @@ pub fn clean(text: &str) -> Cow<'_, str> {
         text if text.contains("\r\n") => text.replace("\r\n", "\n").into(),
         text if text.contains('\r') && !text.contains('\n') => text.replace('\r', "\n").into(),
         text => text.into(),
+    }
+}
+
+/// One line of someone else's text, with nothing in it that commands a terminal.
+///
+/// Escape sequences, such as those for colours, are dropped. Other control characters become spaces.
+///
+/// ```
+/// assert_eq!(hpc_core::text::printable("\x1b[31mred\x1b[0m\talert"), "red alert");
+/// ```
+pub fn printable(text: &str) -> Cow<'_, str> {
+    const ESCAPE: char = '\x1b';
+    // The others change the direction of the rest of the line.
+    let is_control =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(is_control) {
+        return text.into();
+    }
+    let (mut shown, mut chars) = (String::new(), text.chars().peekable());
+    while let Some(c) = chars.next() {
+        if c == ESCAPE && chars.next_if_eq(&'[').is_some() {
+            while chars.next_if(|c| (' '..='?').contains(c)).is_some() {}
+            chars.next_if(|c| ('@'..='~').contains(c));
+        } else {
+            shown.push(if is_control(c) { ' ' } else { c });
+        }
+    }
+    shown.into()
+}
+
+/// The text, or its start and an ellipsis if it has more characters than this.
+pub(crate) fn shortened(text: &str, most_chars: usize) -> Cow<'_, str> {
+    match text.char_indices().nth(most_chars) {
+        Some((end, _)) => format!("{}…", &text[..end]).into(),
+        None => text.into(),
     }
 }
 

@@ -87,8 +87,12 @@ impl Lsf {
         loop {
             fields.retain(|field| !unknown().contains(field));
             let list = fields.join(" ");
-            let args =
-                ["-a", "-X", "-o", &list, "-json"].into_iter().chain(numbers.iter().map(String::as_str));
+            let selection: &[&str] = if query.all_users { &["-u", "all"] } else { &["-a"] };
+            let args = selection
+                .iter()
+                .copied()
+                .chain(["-X", "-o", &list, "-json"])
+                .chain(numbers.iter().map(String::as_str));
             let output = self.ask("bjobs", args).await?;
             match refused_field(&output, &fields) {
                 Some(field) => unknown().push(field),

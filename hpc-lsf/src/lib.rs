@@ -1,5 +1,12 @@
 //! Run GPU jobs on IBM Spectrum LSF 10.1, from Fix Pack 2, locally or over SSH. For Unix.
 //!
+//! **This backend has never run against a live LSF cluster.** It rests on IBM's manuals and on output captured from real
+//! ones, and is tested against stand-in commands.
+//!
+//! All of [`hpc_core`] is re-exported. That crate's front page goes on to sweeps, restarts and logs.
+//!
+//! # Run a job
+//!
 //! ```no_run
 //! use hpc_lsf::prelude::*;
 //!
@@ -13,10 +20,29 @@
 //! }
 //! ```
 //!
-//! This backend has never run against a live LSF cluster. It rests on IBM's manuals and on output captured
-//! from real ones, and is tested against stand-in commands.
+//! For SSH, or for commands that are not on `PATH`, see [`Lsf`].
 //!
-//! All of `hpc-core` is re-exported. The `testing` feature adds its testing kit.
+//! # Use an existing script
+//!
+//! [`batch`] reads `#BSUB` lines, or the arguments of `bsub`, into a spec.
+//!
+//! ```
+//! use hpc_lsf::batch::{self, Source};
+//!
+//! let spec = batch::read(&Source::new("#!/bin/bash\n#BSUB -q gpu\n./train\n"))?.spec;
+//! assert_eq!(spec.queue.as_deref(), Some("gpu"));
+//! # Ok::<(), hpc_lsf::Error>(())
+//! ```
+//!
+//! # Find out why LSF sees no GPU
+//!
+//! [`Client::doctor`] checks the Fix Pack and the site's GPU settings.
+//!
+//! # Features
+//!
+//! `testing` adds a fake cluster that can stand for LSF, mocks and the conformance suite.
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod batch;
 mod bjobs;

@@ -146,6 +146,7 @@ impl Scheduler for Lsf {
         let mut capabilities = Capabilities::new(Self::rules(), settings.cluster.as_deref().unwrap_or("lsf"));
         // The address stays empty, since the master host changes on a failover.
         capabilities.is_name_known = settings.cluster.is_some();
+        capabilities.lists_all_users = true;
         capabilities.checks = Some(Arc::new(self.clone()));
         capabilities.id_spelling = Some(Arc::new(ids::Spelling));
         capabilities.version.clone_from(&settings.version);

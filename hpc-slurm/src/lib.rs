@@ -1,5 +1,10 @@
 //! Run GPU jobs on Slurm, by its commands or through slurmrestd. For Unix.
 //!
+//! All of [`hpc_core`] is re-exported, so this crate and tokio are all that a program needs. That crate's front page goes on to
+//! sweeps, restarts and logs.
+//!
+//! # Run a job
+//!
 //! ```no_run
 //! use hpc_slurm::prelude::*;
 //! use std::time::Duration;
@@ -19,13 +24,38 @@
 //! }
 //! ```
 //!
-//! All of `hpc-core` is re-exported, so this crate and tokio are all that a program needs.
+//! # Reach the cluster
+//!
+//! [`Slurm`] runs Slurm's commands, here or over SSH. `SlurmRest` talks to slurmrestd. A spec means the same for each.
+//!
+//! ```
+//! use hpc_slurm::prelude::*;
+//!
+//! let on_a_login_node = Client::new(Slurm::new());
+//! let from_a_laptop = Client::new(Slurm::new().runner(Ssh::new("login.example.org")));
+//! ```
+//!
+//! # Use an existing script
+//!
+//! [`batch`] reads `#SBATCH` lines, or the arguments of `sbatch`, into a spec.
+//!
+//! ```
+//! use hpc_slurm::batch::{self, Source};
+//!
+//! let spec = batch::read(&Source::new("#!/bin/bash\n#SBATCH -p gpu\n./train\n"))?.spec;
+//! assert_eq!(spec.queue.as_deref(), Some("gpu"));
+//! # Ok::<(), hpc_slurm::Error>(())
+//! ```
+//!
+//! # Features
 //!
 //! | Feature | Adds |
 //! |---|---|
 //! | `rest` (default) | `SlurmRest`, over HTTP or a Unix socket |
 //! | `tls` (default) | HTTPS |
 //! | `testing` | A fake cluster, a mock scheduler, a mock slurmrestd and the conformance suite |
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod access;
 mod attempts;

@@ -32,6 +32,37 @@ pub fn read(source: &Source) -> Result<Reading> {
     Ok(reading)
 }
 
+/// Whether a script has `#SBATCH` or `#BSUB` lines.
+pub fn has_directives(source: &Source) -> bool {
+    SLURM.is_used_in(&source.text) || LSF.is_used_in(&source.text)
+}
+
+/// Applies arguments of `sbatch` to a job for any scheduler, as a script's directives would be.
+///
+/// ```
+/// use hpc_sdk::{Family, batch, prelude::*};
+///
+/// let spec = batch::apply_sbatch_arguments(Family::Lsf, JobSpec::new("train"), &["-p", "gpu", "-t", "30"])?.spec;
+/// assert_eq!((spec.queue.as_deref(), spec.time_limit.map(|limit| limit.as_secs())), (Some("gpu"), Some(1800)));
+/// # Ok::<(), hpc_sdk::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// [`Invalid`](hpc_core::ErrorKind::Invalid), with the argument, for a mistake in one.
+pub fn apply_sbatch_arguments(
+    target: Family,
+    spec: JobSpec,
+    arguments: &[impl AsRef<str>],
+) -> Result<Reading> {
+    let mut reading =
+        hpc_slurm::batch::apply_arguments_for(target, spec, arguments.iter().map(AsRef::as_ref))?;
+    if target != Family::Slurm {
+        equivalents::translate(&mut reading, target);
+    }
+    Ok(reading)
+}
+
 fn read_directives(source: &Source) -> Result<(Reading, Syntax)> {
     let is_for_lsf = LSF.is_used_in(&source.text)
         && (source.target == Some(Family::Lsf) || !SLURM.is_used_in(&source.text));

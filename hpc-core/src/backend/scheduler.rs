@@ -128,6 +128,8 @@ pub struct Capabilities {
     pub forgets_cancelled_tasks: bool,
     /// Whether the full records of thousands of jobs take far longer than their [states](JobQuery::state_only).
     pub has_slow_records: bool,
+    /// Whether it answers a query for [`all_users`](JobQuery::all_users).
+    pub lists_all_users: bool,
     /// How long the scheduler's own commands wait for an answer.
     pub message_timeout: Duration,
     /// Runs commands where the cluster's files are. `None` where this host has them.
@@ -165,6 +167,7 @@ impl Capabilities {
             keeps_ended_jobs: Duration::ZERO,
             forgets_cancelled_tasks: false,
             has_slow_records: false,
+            lists_all_users: false,
             message_timeout: Duration::from_secs(10),
             remote: None,
             shares_files: true,
@@ -258,6 +261,8 @@ pub struct JobQuery {
     pub every_attempt: bool,
     /// Whether the ids are known to be the caller's, which some schedulers answer more cheaply.
     pub own: bool,
+    /// With no ids, whether it is for every user's jobs. All but those that wait for GPUs may then be left out.
+    pub all_users: bool,
     /// No job of interest was submitted before this.
     pub since: Option<SystemTime>,
     /// With no ids, the cluster to ask, where it is not the default one.
@@ -280,6 +285,7 @@ impl JobQuery {
             skips_waiting: false,
             every_attempt: false,
             own: true,
+            all_users: false,
             since: None,
             cluster: None,
             label: None,

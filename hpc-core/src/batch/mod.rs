@@ -8,7 +8,7 @@ mod write;
 use directives::Syntax;
 pub use write::Written;
 
-use std::{collections::BTreeMap, fmt, path::PathBuf};
+use std::{collections::BTreeMap, ffi::OsString, fmt, path::PathBuf};
 
 use crate::{
     Error, Family, JobSpec, Result, ScriptFile,
@@ -63,17 +63,20 @@ impl Source {
     pub async fn load(path: impl AsRef<std::path::Path>) -> Result<Self> {
         let path = path.as_ref();
         let bytes = text::clean_bytes(&text::read_bytes(path, JobSpec::MAX_SCRIPT_BYTES as u64).await?);
-        let variables = std::env::vars_os();
         Ok(Self {
             text: String::from_utf8_lossy(&bytes).into_owned(),
             file_name: path.file_name().map(|name| name.to_string_lossy().into_owned()),
-            variables: variables
-                .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-                .collect(),
             path: std::path::absolute(path).ok().filter(|path| path.to_str().is_some()),
             bytes: str::from_utf8(&bytes).is_err().then_some(bytes),
-            ..Self::new("")
+            ..Self::new("").with_own_variables()
         })
+    }
+
+    /// Takes this process's variables.
+    pub fn with_own_variables(self) -> Self {
+        let as_text =
+            |(name, value): (OsString, OsString)| Some((name.into_string().ok()?, value.into_string().ok()?));
+        Self { variables: std::env::vars_os().filter_map(as_text).collect(), ..self }
     }
 
     /// Takes the variables of the host on which a runner submits, in place of this process's.

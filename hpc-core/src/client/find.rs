@@ -9,7 +9,7 @@ use std::{
 use super::{
     JobRef, Parts,
     cluster::{Cluster, retry::briefly},
-    fate::{self, Fate, Subject, origin_of, query_for},
+    fate::{self, Fate, Subject, origin_of},
     track::{NewTask, Task, Tracked},
 };
 use crate::{
@@ -50,8 +50,8 @@ async fn keep_true_jobs(cluster: &Cluster, records: &mut Vec<JobRecord>) {
     }
 }
 
-/// Gives records the keys that their jobs were submitted with.
-pub(super) async fn add_keys(cluster: &Cluster, records: Vec<&mut JobRecord>) {
+/// Gives records the keys and commands that their jobs were submitted with.
+pub(super) async fn describe(cluster: &Cluster, records: Vec<&mut JobRecord>) {
     let tagged: Vec<_> = records.into_iter().filter_map(|record| Some((Tag::of(record)?, record))).collect();
     let mut tags: Vec<Tag> = tagged.iter().map(|(tag, _)| tag.clone()).collect();
     tags.dedup();
@@ -59,8 +59,10 @@ pub(super) async fn add_keys(cluster: &Cluster, records: Vec<&mut JobRecord>) {
         return;
     }
     let Ok(store) = cluster.store().await else { return };
-    let details = store.read(move |notes| notes.details(&tags)).await.unwrap_or_default();
+    let noted = store.read(move |notes| Ok((notes.details(&tags)?, notes.commands(&tags)?)));
+    let (details, commands) = noted.await.unwrap_or_default();
     for (tag, record) in tagged {
+        record.command = commands.get(&tag).and_then(|commands| commands.of(&record.id));
         if let Some(key) = details.get(&tag).and_then(|details| details.key_of(&record.id)) {
             record.key = Some(key.to_string());
         }
@@ -77,7 +79,10 @@ pub(super) async fn list(cluster: &Cluster) -> Result<Vec<JobRecord>> {
 /// The same on the named clusters, in place of the default one. With a label, others' jobs may be left out.
 async fn list_on(cluster: &Cluster, names: Option<String>, label: Option<&str>) -> Result<Vec<JobRecord>> {
     let query = JobQuery { cluster: names, label: label.map(Into::into), ..JobQuery::mine() };
-    let mut listing = briefly(|| cluster.jobs(&query)).await.map_err(|error| error.during("list jobs"))?;
+    // The store is needed next, and finding it takes calls of its own.
+    let (listing, _) = tokio::join!(briefly(|| cluster.jobs(&query)), cluster.store());
+    let mut listing = listing.map_err(|error| error.during("list jobs"))?;
+    cluster.spell(listing.records.iter_mut().map(|record| &mut record.id));
     for row in &listing.unreadable {
         tracing::warn!(row, "a row of the listing cannot be read");
     }
@@ -123,6 +128,7 @@ pub(super) async fn history(cluster: &Cluster, since: SystemTime) -> Result<Vec<
             .with_hint("`Client::labelled` finds the jobs that were submitted through this state folder"));
     };
     let mut past = history.records;
+    fate::restore_tags(cluster, &mut past).await;
     keep_true_jobs(cluster, &mut past).await;
     // History lags, and may keep a row under an array's bare id.
     let mut records: BTreeMap<JobId, JobRecord> = BTreeMap::new();
@@ -141,6 +147,7 @@ pub(super) async fn history(cluster: &Cluster, since: SystemTime) -> Result<Vec<
         records.insert(record.id.clone(), record);
     }
     records.retain(|_, record| record.ended.is_none_or(|ended| ended >= since));
+    cluster.spell(records.values_mut().map(|record| &mut record.id));
     let mut records = fate::with_own_word(cluster, records.into_values().collect()).await;
     // What has left the queue no longer waits or runs, whatever its last row in history says.
     let stale: Vec<&mut JobRecord> = records
@@ -156,48 +163,37 @@ pub(super) async fn history(cluster: &Cluster, since: SystemTime) -> Result<Vec<
     Ok(records)
 }
 
-/// Each attempt of a job, oldest first.
-pub(super) async fn attempts(cluster: &Cluster, task: &Task) -> Result<Vec<JobRecord>> {
-    let (subject, last) = (task.subject(tokio::time::Instant::now()), task.record());
-    let mut attempts = BTreeMap::new();
-    for seen in task.earlier_attempts() {
-        let mut record = Arc::unwrap_or_clone(seen);
-        if !record.state.is_final() {
-            (record.state, record.reason) = (JobState::Unknown, Some("requeued".into()));
+/// What [`history`] gives, for a cluster that keeps none: the live queue, and the submissions that the store remembers.
+pub(super) async fn remembered(cluster: &Cluster, since: SystemTime) -> Result<Vec<JobRecord>> {
+    let live = fate::with_own_word(cluster, list(cluster).await?).await;
+    let mut records: BTreeMap<JobId, JobRecord> =
+        live.into_iter().map(|record| (record.id.clone(), record)).collect();
+    let mut submissions = cluster.store().await?.read(|notes| notes.all_submissions()).await?;
+    submissions.sort_by_key(|submitted| submitted.intent.at);
+    let mut gone = BTreeMap::new();
+    for submitted in &submissions {
+        let Some(Answer::Accepted { id, .. }) = &submitted.answer else { continue };
+        let origin = Arc::new(origin_of(submitted, None));
+        for mut id in origin.tasks_of(id).into_iter().filter(|id| !records.contains_key(id)) {
+            cluster.spell([&mut id]);
+            gone.insert(id.clone(), Subject::new(id, origin.clone()));
         }
-        attempts.insert(record.attempt, record);
     }
-    let query = JobQuery { every_attempt: true, ..query_for([(task.id.clone(), &*task.origin)]) };
-    let history = briefly(|| cluster.history(&query)).await?.unwrap_or_default();
-    // Each attempt has its own time of submission, so the known one says nothing about the others.
-    let subject = Subject { known: None, ..subject };
-    for record in
-        history.records.into_iter().filter(|record| record.state.is_final() && subject.may_have(record))
-    {
-        attempts.insert(record.attempt, JobRecord { key: last.key.clone(), ..record });
+    let subjects: Vec<Subject> = gone.into_values().collect();
+    let fates = fate::investigate(cluster, &subjects).await;
+    for (subject, fate) in subjects.into_iter().zip(fates) {
+        let origin = subject.origin.clone();
+        let mut record = record_of((subject, fate));
+        if let Some(last) = record.trace.clone().as_ref().and_then(|trace| trace.0.last()) {
+            record = last.complete(record);
+        }
+        record.name = record.name.or_else(|| origin.name.clone());
+        record.submitted = record.submitted.or(origin.submitted);
+        if !record.state.is_final() || record.ended.or(record.submitted) >= Some(since) {
+            records.insert(record.id.clone(), record);
+        }
     }
-    let last = Arc::unwrap_or_clone(last);
-    // A history that does not count attempts has the job's success for its first.
-    let has_success = last.state == JobState::Completed;
-    attempts.retain(|number, record| {
-        !(has_success && *number < last.attempt && record.state == JobState::Completed)
-    });
-    match attempts.get(&last.attempt) {
-        // The job has been requeued, or has ended, since it was last asked about.
-        Some(_) if !last.state.is_final() => {}
-        Some(accounted) => _ = attempts.insert(last.attempt, last.or(accounted)),
-        None => _ = attempts.insert(last.attempt, last),
-    }
-    let trace = fate::trace_of(cluster, &subject).await?;
-    for traced in trace.iter().flat_map(|trace| &trace.0) {
-        let mut record = match attempts.remove(&traced.number) {
-            Some(record) => traced.complete(record),
-            None => traced.record(&task.id),
-        };
-        record.trace = record.trace.or_else(|| trace.clone());
-        attempts.insert(traced.number, record);
-    }
-    Ok(attempts.into_values().collect())
+    Ok(records.into_values().collect())
 }
 
 pub(super) async fn attach(parts: &Parts, references: &[&JobRef]) -> Vec<Result<Tracked>> {

@@ -1,6 +1,7 @@
 //! Following a log as it grows.
 
 use std::{
+    ops::Range,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -11,6 +12,7 @@ use super::{Job, Log, cluster::Site, logs::is_device};
 use crate::{Error, ErrorKind, JobRecord, JobState, Result, StartFailure, clock};
 
 const CHUNK_BYTES: u64 = 8 << 20;
+const SEARCH_BYTES: u64 = 256 << 10;
 /// So much of what has been shown is read again each time, to notice a log that was written anew.
 const OVERLAP_BYTES: usize = 4096;
 /// How far the clocks of this host, the scheduler and the file server may be apart.
@@ -31,6 +33,8 @@ pub struct LogFollower {
     /// Whether the spec put the job's number in the path. `None` if only the scheduler knows the pattern.
     is_named_by_id: Option<bool>,
     position: Position,
+    /// How many of the lines that are there at the first read are wanted, if not all.
+    last_lines: Option<usize>,
     questions_left: u8,
     /// When the file had last been written, as the scheduler was last asked whose it is.
     asked_about: Option<SystemTime>,
@@ -80,6 +84,27 @@ fn has_run(record: &JobRecord) -> bool {
         && (record.state == JobState::Completed || record.exit_code.is_some())
 }
 
+/// Searches a part of a file backwards, so that the size of a log does not matter.
+async fn start_of_last_lines(site: &Site, path: &Path, part: Range<u64>, count: usize) -> Result<u64> {
+    if count == 0 {
+        return Ok(part.end);
+    }
+    // The last byte belongs to the last line, whether or not it ends it.
+    let (mut end, mut left) = (part.end.saturating_sub(1), count);
+    while end > part.start {
+        let start = end.saturating_sub(SEARCH_BYTES).max(part.start);
+        let Some(chunk) = site.files.read(path, Some(start), end - start).await? else { break };
+        for (place, _) in chunk.bytes.iter().enumerate().rev().filter(|(_, byte)| **byte == b'\n') {
+            left -= 1;
+            if left == 0 {
+                return Ok(start + place as u64 + 1);
+            }
+        }
+        end = start;
+    }
+    Ok(part.start)
+}
+
 impl LogFollower {
     pub(super) async fn new(job: Job, log: Log) -> Result<Self> {
         let streams = job.streams()?;
@@ -93,6 +118,7 @@ impl LogFollower {
             path: None,
             path_found_at: None,
             position: Position::NotStarted { size: 0 },
+            last_lines: None,
             questions_left: MOST_QUESTIONS,
             asked_about: None,
             pause: Duration::ZERO,
@@ -100,12 +126,25 @@ impl LogFollower {
         })
     }
 
+    /// Skips all but so many of the lines that have been written already, as `tail -n` does.
+    pub fn last_lines(self, count: usize) -> Self {
+        Self { last_lines: Some(count), ..self }
+    }
+
     /// The next bytes, or `None` once the job has ended and all is read. Dropping the future loses none.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Job::logs`] and [`Job::wait`].
     pub async fn next(&mut self) -> Result<Option<Vec<u8>>> {
         self.follow(true).await
     }
 
     /// The next bytes that are there already, without waiting for the job.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Job::logs`].
     pub async fn next_written(&mut self) -> Result<Option<Vec<u8>>> {
         self.follow(false).await
     }
@@ -149,11 +188,12 @@ impl LogFollower {
         if is_written_elsewhere && waited < self.job.client.profile().limits.grace {
             return Ok(());
         }
-        Err(Error::new(ErrorKind::NotFound, "there is no such file here")
-            .during(format!("read {}", path.display()))
-            .with_hint(
-                "logs must be on a file system that this host, or the SSH host, shares with the nodes",
-            ))
+        let hint = match self.job.rank {
+            0 => "logs must be on a file system that this host, or the SSH host, shares with the nodes",
+            _ => "check that the job had that many ranks, which count from 0",
+        };
+        let error = Error::new(ErrorKind::NotFound, "there is no such file here");
+        Err(error.during(format!("read {}", path.display())).with_hint(hint))
     }
 
     async fn read(&mut self, site: &Site) -> Result<Read> {
@@ -165,7 +205,10 @@ impl LogFollower {
             }
             self.position = Position::NotStarted { size: 0 };
         }
-        match self.look_for_the_start(site).await? {
+        let looked = self.look_for_the_start(site).await?;
+        // What a job writes from now on is new.
+        self.last_lines = None;
+        match looked {
             Some(read) => Ok(read),
             None => self.read_on(site).await,
         }
@@ -234,7 +277,13 @@ impl LogFollower {
             let found = self.job.found_logs().await;
             offset = found.map_or(*size, |found| found.offsets[self.log.index()]);
         }
-        self.position = Position::Reading(Cursor::at(if offset <= chunk.size { offset } else { 0 }));
+        if offset > chunk.size {
+            offset = 0;
+        }
+        if let Some(count) = self.last_lines {
+            offset = start_of_last_lines(site, &path, offset..chunk.size, count).await?;
+        }
+        self.position = Position::Reading(Cursor::at(offset));
         Ok(None)
     }
 

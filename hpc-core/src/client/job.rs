@@ -7,7 +7,7 @@ use std::{
 use tokio::time::Instant;
 
 use super::{
-    Client, Events, JobRef, find, only,
+    Client, Events, JobRef, attempts, only,
     track::{Task, Tracked},
 };
 use crate::{Action, Error, JobId, JobQuery, JobRecord, JobState, Outcome, Result, Signal, Tag};
@@ -102,6 +102,22 @@ impl Job {
     }
 
     /// Asks the scheduler now. A job that has ended gets its CPU time and peak memory from history.
+    ///
+    /// Dropping the future changes nothing.
+    ///
+    /// ```
+    /// use hpc_core::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+    /// # let client = Client::new(Local::new());
+    /// # let job = client.submit(JobSpec::new("true").stdout("/dev/null").hold(true)).await?;
+    /// assert_eq!(job.status().await?.state, JobState::Held);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The scheduler's, if it cannot be asked.
     pub async fn status(&self) -> Result<JobRecord> {
         let parts = &self.client.0;
         let refreshed = parts.tracker.refresh(&self.tracked.tasks).await;
@@ -124,6 +140,19 @@ impl Job {
     ///
     /// With no accounting, they are known from the job's receipts, and the state is unknown where the job could not tell.
     ///
+    /// Dropping the future changes nothing.
+    ///
+    /// ```
+    /// use hpc_core::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+    /// # let client = Client::new(Local::new());
+    /// let job = client.submit(JobSpec::new("true").stdout("/dev/null")).await?;
+    /// job.wait().await?;
+    /// assert_eq!(job.attempts().await?[0].state, JobState::Completed);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Invalid`](crate::ErrorKind::Invalid) for a whole array, whose [tasks](Self::tasks) each have their own; or
@@ -136,16 +165,29 @@ impl Job {
                     .with_hint("name one of its tasks"));
             }
             parts.tracker.refresh(&self.tracked.tasks).await?;
-            find::attempts(&parts.cluster, self.first()).await
+            attempts::of_task(&parts.cluster, self.first()).await
         };
         attempts.await.map_err(|error| error.during(format!("list the attempts of job {}", self.id())))
     }
 
     /// Waits until it has ended, through any outage. A job that failed is `Ok` too.
     ///
-    /// The error is for polls that go on failing for a cause that will not pass, such as an expired token
-    /// or replies that cannot be read, and for a client that is shut down.
-    /// The job is then still there, and can be waited for again. Dropping the future does nothing to it.
+    /// Dropping the future does nothing to the job.
+    ///
+    /// ```
+    /// use hpc_core::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+    /// # let client = Client::new(Local::new());
+    /// let outcome = client.submit(JobSpec::new("false").stdout("/dev/null")).await?.wait().await?;
+    /// assert_eq!((outcome.state(), outcome.exit_code()), (JobState::Failed, Some(1)));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If polls go on failing for a cause that will not pass, such as an expired token or replies that cannot be read, and
+    /// if the client is shut down. The job is then still there, and can be waited for again.
     pub async fn wait(&self) -> Result<Outcome> {
         loop {
             for task in self.tracked.tasks.iter() {
@@ -160,6 +202,17 @@ impl Job {
     }
 
     /// Its present state and then each change, task by task. The stream ends when the job has.
+    ///
+    /// ```
+    /// use hpc_core::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+    /// # let client = Client::new(Local::new());
+    /// # let job = client.submit(JobSpec::new("true").stdout("/dev/null").hold(true)).await?;
+    /// let mut events = job.events();
+    /// assert!(matches!(events.next().await, Some(Event::Changed(record)) if record.state == JobState::Held));
+    /// # Ok(()) }
+    /// ```
     pub fn events(&self) -> Events {
         self.client.0.tracker.events_of(self.tracked.tasks.clone())
     }
@@ -169,6 +222,23 @@ impl Job {
     }
 
     /// Ends it. Cancelling a job that has ended does nothing, and is no error.
+    ///
+    /// If the future is dropped, the scheduler may still act.
+    ///
+    /// ```
+    /// use hpc_core::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+    /// # let client = Client::new(Local::new());
+    /// # let job = client.submit(JobSpec::new("true").stdout("/dev/null").hold(true)).await?;
+    /// job.cancel().await?;
+    /// assert_eq!(job.wait().await?.state(), JobState::Cancelled);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Client::control`].
     pub async fn cancel(&self) -> Result<()> {
         self.control(Action::Cancel).await
     }
@@ -177,21 +247,90 @@ impl Job {
     ///
     /// Where the program is a shell that does not trap the signal, the processes or `srun` tasks under it that do
     /// get it in its place. A job that is not running is refused at once, with [`Rejected`](crate::ErrorKind::Rejected).
+    ///
+    /// If the future is dropped, the scheduler may still act.
+    ///
+    /// ```
+    /// use hpc_core::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+    /// # let client = Client::new(Local::new());
+    /// # let job = client.submit(JobSpec::new("true").stdout("/dev/null").hold(true)).await?;
+    /// // This job is held, so there is no program to signal.
+    /// assert_eq!(job.signal(Signal::Usr1).await.unwrap_err().kind(), ErrorKind::Rejected);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Client::control`].
     pub async fn signal(&self, signal: Signal) -> Result<()> {
         self.control(Action::Signal(signal)).await
     }
 
     /// Keeps it from starting.
+    ///
+    /// If the future is dropped, the scheduler may still act.
+    ///
+    /// ```
+    /// use hpc_core::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+    /// # let client = Client::new(Local::new());
+    /// # let job = client.submit(JobSpec::new("true").stdout("/dev/null").hold(true)).await?;
+    /// let next = client.submit(JobSpec::new("true").after(&job)).await?;
+    /// next.hold().await?;
+    /// assert_eq!(next.status().await?.state, JobState::Held);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Client::control`].
     pub async fn hold(&self) -> Result<()> {
         self.control(Action::Hold).await
     }
 
     /// Undoes a hold.
+    ///
+    /// If the future is dropped, the scheduler may still act.
+    ///
+    /// ```
+    /// use hpc_core::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+    /// # let client = Client::new(Local::new());
+    /// # let job = client.submit(JobSpec::new("true").stdout("/dev/null").hold(true)).await?;
+    /// job.release().await?;
+    /// assert!(job.wait().await?.is_success());
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Client::control`].
     pub async fn release(&self) -> Result<()> {
         self.control(Action::Release).await
     }
 
     /// Stops it and queues it again, as a new attempt of the same job.
+    ///
+    /// If the future is dropped, the scheduler may still act.
+    ///
+    /// ```
+    /// use hpc_core::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+    /// # let client = Client::new(hpc_core::testing::FakeCluster::new());
+    /// let job = client.submit(JobSpec::new("train")).await?;
+    /// job.requeue().await?;
+    /// assert_eq!(job.status().await?.attempt, 1);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Client::control`].
     pub async fn requeue(&self) -> Result<()> {
         self.control(Action::Requeue).await
     }

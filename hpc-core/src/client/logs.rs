@@ -51,6 +51,25 @@ impl Job {
     /// The file, on the cluster, that holds a stream.
     ///
     /// A name with one of the scheduler's own patterns, such as the node's, may be known only once the job starts.
+    ///
+    /// Dropping the future changes nothing.
+    ///
+    /// ```
+    /// use hpc_core::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let client = Client::new(Local::new());
+    /// let job = client.submit(JobSpec::shell("echo hello").workdir(folder.path())).await?;
+    /// job.wait().await?;
+    /// assert!(job.log_path(Log::Stdout).await?.starts_with(folder.path()));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid`](ErrorKind::Invalid) for a whole array, whose [tasks](Self::tasks) each have their own; and
+    /// [`NotFound`](ErrorKind::NotFound) if nothing says where the log is.
     pub async fn log_path(&self, log: Log) -> Result<PathBuf> {
         let mut path = self.known_log_path(log).await?;
         if path.is_none() {
@@ -99,6 +118,25 @@ impl Job {
     /// What the job has written so far, up to 1 GiB. Before it starts, that is nothing.
     ///
     /// A shared file system can be slow to show a file, so after the job's end one is waited for.
+    ///
+    /// Dropping the future changes nothing.
+    ///
+    /// ```
+    /// use hpc_core::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let client = Client::new(Local::new());
+    /// let job = client.submit(JobSpec::shell("echo hello").workdir(folder.path())).await?;
+    /// job.wait().await?;
+    /// assert_eq!(job.logs(Log::Stdout).await?, "hello\n");
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`log_path`](Self::log_path); [`NotFound`](ErrorKind::NotFound) if a job that has run has no log on this
+    /// host; and [`Invalid`](ErrorKind::Invalid) if the log is too large.
     pub async fn logs(&self, log: Log) -> Result<String> {
         let mut follower = self.follow_logs(log).await?;
         let mut bytes = Vec::new();
@@ -114,6 +152,24 @@ impl Job {
     }
 
     /// The last bytes of a log, or `None` if there is no such file.
+    ///
+    /// Dropping the future changes nothing.
+    ///
+    /// ```
+    /// use hpc_core::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let client = Client::new(Local::new());
+    /// let job = client.submit(JobSpec::shell("echo hello").workdir(folder.path())).await?;
+    /// job.wait().await?;
+    /// assert_eq!(job.log_tail(Log::Stdout, 3).await?.as_deref(), Some("lo\n"));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`log_path`](Self::log_path), or [`Io`](ErrorKind::Io) if the file cannot be read.
     pub async fn log_tail(&self, log: Log, bytes: u32) -> Result<Option<String>> {
         let path = self.log_path(log).await?;
         if is_device(&path) {
@@ -127,6 +183,8 @@ impl Job {
     ///
     /// Text that an earlier job left at the same path is not shown.
     ///
+    /// Dropping the future changes nothing.
+    ///
     /// ```
     /// use hpc_core::prelude::*;
     ///
@@ -139,11 +197,34 @@ impl Job {
     /// }
     /// # Ok(()) }
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Invalid`](ErrorKind::Invalid) for a whole array, which [`follow_all`](Self::follow_all) takes.
     pub async fn follow_logs(&self, log: Log) -> Result<LogFollower> {
         LogFollower::new(self.clone(), log).await
     }
 
     /// Deletes the job's logs.
+    ///
+    /// If the future is dropped, they may still be deleted.
+    ///
+    /// ```
+    /// use hpc_core::prelude::*;
+    ///
+    /// # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let client = Client::new(Local::new());
+    /// let job = client.submit(JobSpec::shell("echo hello").workdir(folder.path())).await?;
+    /// job.wait().await?;
+    /// job.remove_logs().await?;
+    /// assert_eq!(job.log_tail(Log::Stdout, 100).await?, None);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`log_path`](Self::log_path), or [`Io`](ErrorKind::Io). A log that is gone already is no error.
     pub async fn remove_logs(&self) -> Result<()> {
         let mut paths = vec![self.log_path(Log::Stdout).await?, self.log_path(Log::Stderr).await?];
         paths.retain(|path| !is_device(path));

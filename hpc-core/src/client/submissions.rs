@@ -7,7 +7,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt, stream};
 use tokio::sync::mpsc;
 
 use super::{Client, Job, background::shut_down, submit::Report};
@@ -36,19 +36,23 @@ impl Submissions {
         StreamExt::next(self).await
     }
 
-    /// The results of so many specs, in order.
-    pub(super) async fn in_order(mut self, count: usize) -> Vec<Result<Job>> {
+    /// The results of so many specs, in order. It ends only when the batch has, with all its notes written.
+    pub(super) fn in_order(mut self, count: usize) -> impl Stream<Item = Result<Job>> + Send + Unpin {
         let mut results = vec![None; count];
-        while let Some((place, result)) = self.next().await {
-            if let Some(slot) = results.get_mut(place) {
-                *slot = Some(result);
+        let (mut given, mut has_ended) = (0, false);
+        stream::poll_fn(move |context| {
+            while !has_ended && results.get(given).is_none_or(Option::is_none) {
+                match ready!(self.poll_next_unpin(context)) {
+                    Some((place, result)) if place < count => results[place] = Some(result),
+                    Some(_) => {}
+                    None => has_ended = true,
+                }
             }
-        }
-        let untaken = self.stopped.unwrap_or_else(shut_down).with_may_have_applied(false);
-        results
-            .into_iter()
-            .map(|result| result.unwrap_or_else(|| Err(untaken.clone().during("submit"))))
-            .collect()
+            let Some(result) = results.get_mut(given) else { return Poll::Ready(None) };
+            given += 1;
+            let untaken = || self.stopped.clone().unwrap_or_else(shut_down).with_may_have_applied(false);
+            Poll::Ready(Some(result.take().unwrap_or_else(|| Err(untaken().during("submit")))))
+        })
     }
 }
 

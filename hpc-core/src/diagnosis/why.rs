@@ -2,7 +2,10 @@ use std::{fmt, time::SystemTime};
 
 use serde::Serialize;
 
-use crate::{Job, JobRecord, JobState, Log, Reason, Result, Rules, StartFailure, units::format_duration};
+use crate::{
+    Job, JobRecord, JobState, Log, Reason, Result, Rules, StartFailure, text::printable,
+    units::format_duration,
+};
 
 /// Why a job is in its state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -163,6 +166,11 @@ fn explain_start_failure(failure: StartFailure) -> (Cause, &'static str) {
     }
 }
 
+/// What the records of jobs with the same cause have in common.
+pub(super) fn summary_of(record: &JobRecord, rules: &Rules) -> String {
+    explain(record, rules).summary
+}
+
 fn explain(record: &JobRecord, rules: &Rules) -> Explanation {
     let ended = Explanation::new;
     let says = |reason| rules.reasons_of(record).any(|other| other == reason);
@@ -247,7 +255,10 @@ fn explain(record: &JobRecord, rules: &Rules) -> Explanation {
 }
 
 impl Job {
-    /// Asks the scheduler why the job waits, or why it went wrong. For an array, one task speaks for all.
+    /// Asks the scheduler why the job waits, or why it went wrong. For an array, one task speaks for all:
+    /// [`Client::why_all`](crate::Client::why_all) tells them apart.
+    ///
+    /// Dropping the future changes nothing.
     ///
     /// ```
     /// use hpc_core::{diagnosis::Cause, prelude::*};
@@ -258,8 +269,20 @@ impl Job {
     /// assert_eq!((why.cause, why.can_start), (Cause::Held, Some(false)));
     /// # Ok(()) }
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// The scheduler's, if it cannot be asked. A log that cannot be read is no error.
     pub async fn why(&self) -> Result<Why> {
-        let record = self.status().await?;
+        let mut record = self.status().await?;
+        if !self.is_array() {
+            self.client.describe([&mut record]).await;
+        }
+        self.why_as_of(record).await
+    }
+
+    /// The answer for a record of this job. It asks the scheduler nothing more.
+    pub(super) async fn why_as_of(&self, record: JobRecord) -> Result<Why> {
         let Explanation { cause, can_start, mut summary, hint } =
             explain(&record, &self.client.capabilities().await?.rules);
         let mut rank = 0;
@@ -295,12 +318,12 @@ impl Job {
     }
 }
 
-impl fmt::Display for Why {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "job {} ({}): {}", self.record.id, self.record.state, self.summary)?;
+impl Why {
+    /// The indented lines that follow the summary.
+    pub(super) fn write_details(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(reason) = &self.record.reason {
             let source = if self.record.start_failure.is_some() { "node" } else { "scheduler" };
-            write!(f, "\n  the {source} says: {reason}")?;
+            write!(f, "\n  the {source} says: {}", printable(reason))?;
         }
         if self.can_start == Some(false) {
             f.write_str("\n  it will not start by itself")?;
@@ -309,10 +332,24 @@ impl fmt::Display for Why {
         {
             write!(f, "\n  it is expected to start in {}", format_duration(wait))?;
         }
-        self.stderr_tail
-            .iter()
-            .flat_map(|tail| tail.lines())
-            .try_for_each(|line| write!(f, "\n  | {line}"))?;
-        self.hint.iter().try_for_each(|hint| write!(f, "\n  hint: {hint}"))
+        if let Some(command) = self.record.command.as_ref().filter(|_| self.record.state.is_final()) {
+            write!(f, "\n  {} ran: {}", self.record.id, printable(command))?;
+        }
+        for line in self.stderr_tail.iter().flat_map(|tail| tail.lines()) {
+            // A progress bar writes over its line, and only the last state of that was to be seen.
+            let last_state = line.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default();
+            write!(f, "\n  | {}", printable(last_state))?;
+        }
+        match self.hint {
+            Some(hint) => write!(f, "\n  hint: {hint}"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Why {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "job {} ({}): {}", self.record.id, self.record.state, printable(&self.summary))?;
+        self.write_details(f)
     }
 }

@@ -32,7 +32,8 @@ use self::{
     workers::{Obstacle, Occasion, Workers},
 };
 use crate::{
-    Accepted, Client, Error, ErrorKind, JobId, Node, Preview, Queue, Result, Scheduler, Submission,
+    Accepted, Client, Error, ErrorKind, JobId, JobRecord, Node, Preview, Queue, Result, Scheduler,
+    Submission,
     backend::{Capabilities, Control, Feature, JobQuery, Listing, Reason, Rules, async_trait},
 };
 
@@ -43,6 +44,8 @@ const TASKS_A_BATCH: u32 = 1000;
 /// How often the folder is read while tasks are followed: at the first rate after any news, and slowing to the second.
 const LOOKS_EVERY: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(1)];
 
+/// The name and the label of each worker's job.
+const WORKER_NAME: &str = "pool-worker";
 const WAITS_FOR_WORKER: &str = "WaitingForWorker";
 
 /// Runs tasks inside a few ordinary jobs, its workers, so that a task costs milliseconds and not seconds.
@@ -137,6 +140,11 @@ impl Pool {
     /// Whether an id is that of a pool's task. No cluster's job has such a one.
     pub fn is_task(id: &JobId) -> bool {
         id.number() >= FIRST_NUMBER
+    }
+
+    /// Whether a cluster's job is a worker of a pool.
+    pub fn is_worker(record: &JobRecord) -> bool {
+        record.given_name() == Some(WORKER_NAME)
     }
 
     /// Whether any process has put a task in this pool's folder.

@@ -183,7 +183,7 @@ impl Settings {
 
     /// A worker's job, which has the resources of as many tasks as it runs at once.
     pub(super) fn worker(&self) -> JobSpec {
-        let mut spec = self.task.clone().name("pool-worker").label("pool-worker");
+        let mut spec = self.task.clone().name(super::WORKER_NAME).label(super::WORKER_NAME);
         spec.program =
             Program::Script(format!("#!/bin/bash -p\n{}", without_comments(include_str!("worker.sh"))));
         for name in &self.passed_on {

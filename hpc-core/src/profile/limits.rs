@@ -53,7 +53,7 @@ impl Default for Limits {
 
 impl Limits {
     /// Whether `poll_interval` is a site's or a caller's own, which nothing may exceed.
-    pub(crate) fn is_poll_interval_strict(&self) -> bool {
+    pub fn is_poll_interval_strict(&self) -> bool {
         self.has_own_poll_interval || self.poll_interval != Self::default().poll_interval
     }
 

@@ -202,6 +202,16 @@ impl Details {
     }
 }
 
+/// The command line of each task of a packed array, or the one that all tasks share.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Commands(pub(crate) Vec<Arc<str>>);
+
+impl Commands {
+    pub(crate) fn of(&self, id: &JobId) -> Option<Arc<str>> {
+        self.0.get(if self.0.len() == 1 { 0 } else { id.index()? as usize }).cloned()
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Note {
@@ -215,6 +225,7 @@ pub(super) enum Note {
     Tasks(JobId, Vec<(Option<u32>, TaskEvent)>),
     Streams(Vec<Arc<Streams>>),
     Keys(Vec<(Option<u32>, Arc<str>)>),
+    Commands(Commands),
 }
 
 /// Only the events of a job that was submitted some other way have no tag.
@@ -232,10 +243,12 @@ pub(super) enum Table {
     Lists,
     Tasks,
     Details,
+    Commands,
 }
 
 impl Table {
-    pub(super) const ALL: [Self; 5] = [Self::Ids, Self::Lists, Self::Tasks, Self::Details, Self::Submissions];
+    pub(super) const ALL: [Self; 6] =
+        [Self::Ids, Self::Lists, Self::Tasks, Self::Details, Self::Commands, Self::Submissions];
 
     pub(super) fn path(self, folder: &Path, shard: usize) -> PathBuf {
         let name = match self {
@@ -244,6 +257,7 @@ impl Table {
             Self::Lists => "lists",
             Self::Tasks => "tasks",
             Self::Details => "details",
+            Self::Commands => "commands",
         };
         folder.join(format!("{name}-{shard}.rows"))
     }
@@ -277,6 +291,10 @@ impl Draft {
 
     pub(crate) fn streams(&mut self, tag: &Tag, streams: Vec<Arc<Streams>>) {
         self.push(Table::Details, Topic::of_tag(tag), Some(tag), Note::Streams(streams));
+    }
+
+    pub(crate) fn commands(&mut self, tag: &Tag, commands: Commands) {
+        self.push(Table::Commands, Topic::of_tag(tag), Some(tag), Note::Commands(commands));
     }
 
     pub(crate) fn keys(&mut self, tag: &Tag, keys: Vec<(Option<u32>, Arc<str>)>) {
@@ -323,6 +341,22 @@ impl Draft {
     }
 }
 
+fn submissions_in(rows: Vec<Row>) -> BTreeMap<Tag, Submitted> {
+    let mut found = BTreeMap::new();
+    for row in rows {
+        match (row.tag, row.note) {
+            (Some(tag), Note::Intent(intent)) => {
+                found.entry(tag.clone()).or_insert(Submitted { tag, intent, answer: None });
+            }
+            (Some(tag), Note::Answer(answer)) => {
+                found.entry(tag).and_modify(|submitted| submitted.answer = Some(answer));
+            }
+            _ => {}
+        }
+    }
+    found
+}
+
 /// Reads the notes in a folder. Its methods block.
 pub(crate) struct Notes<'a>(pub(super) &'a Path);
 
@@ -347,19 +381,7 @@ impl Notes<'_> {
     }
 
     pub(crate) fn submissions(&self, tags: &[Tag]) -> io::Result<BTreeMap<Tag, Submitted>> {
-        let mut found = BTreeMap::new();
-        for row in self.rows(Table::Submissions, tags.iter().map(Topic::of_tag))? {
-            match (row.tag, row.note) {
-                (Some(tag), Note::Intent(intent)) => {
-                    found.entry(tag.clone()).or_insert(Submitted { tag, intent, answer: None });
-                }
-                (Some(tag), Note::Answer(answer)) => {
-                    found.entry(tag).and_modify(|submitted| submitted.answer = Some(answer));
-                }
-                _ => {}
-            }
-        }
-        Ok(found)
+        Ok(submissions_in(self.rows(Table::Submissions, tags.iter().map(Topic::of_tag))?))
     }
 
     /// The latest submission that got each of these ids, by whole id.
@@ -379,6 +401,25 @@ impl Notes<'_> {
         let tags: Vec<Tag> =
             rows.into_iter().filter_map(|row| row.tag).filter(|tag| tag.label() == label).collect();
         Ok(self.submissions(&tags)?.into_values().collect())
+    }
+
+    /// Every submission that is remembered.
+    pub(crate) fn all_submissions(&self) -> io::Result<Vec<Submitted>> {
+        let mut rows = Vec::new();
+        for shard in 0..shards::SHARDS {
+            self.scan(Table::Submissions, shard, |line| rows.extend(shards::parse::<Row>(line)))?;
+        }
+        Ok(submissions_in(rows).into_values().collect())
+    }
+
+    pub(crate) fn commands(&self, tags: &[Tag]) -> io::Result<HashMap<Tag, Commands>> {
+        let mut found = HashMap::new();
+        for row in self.rows(Table::Commands, tags.iter().map(Topic::of_tag))? {
+            if let (Some(tag), Note::Commands(commands)) = (row.tag, row.note) {
+                found.insert(tag, commands);
+            }
+        }
+        Ok(found)
     }
 
     pub(crate) fn void_tags(&self) -> io::Result<HashSet<Tag>> {

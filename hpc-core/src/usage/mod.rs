@@ -2,11 +2,15 @@
 
 mod advice;
 pub(crate) mod samples;
+mod total;
 
 use std::time::Duration;
 
-pub use self::advice::{Advice, CardSize};
 use self::samples::Samples;
+pub use self::{
+    advice::{Advice, CardSize},
+    total::UsageTotal,
+};
 use crate::{
     GpuMode, GpuRequest, GpuScope, Job, JobRecord, Layout, Memory, Result, clock, state::trace::TracedAttempt,
 };
@@ -159,7 +163,7 @@ impl Mean {
 }
 
 impl Usage {
-    fn of(records: Vec<JobRecord>) -> Self {
+    pub(crate) fn of(records: Vec<JobRecord>) -> Self {
         let mut usage = Self::default();
         let (mut gpu, mut cpu) = (Mean::default(), Mean::default());
         let (mut run_time, mut gpu_seconds) = (Some(Duration::ZERO), Some(0));

@@ -37,10 +37,48 @@ pub fn apply_arguments<S: Into<String>>(
     spec: JobSpec,
     arguments: impl IntoIterator<Item = S>,
 ) -> Result<Reading> {
+    apply_arguments_for(Family::Slurm, spec, arguments)
+}
+
+/// [`apply_arguments`] for a job that goes to any scheduler. On another than Slurm, an argument sets a typed field even
+/// where its meaning is only close.
+///
+/// # Errors
+///
+/// Those of [`apply_arguments`].
+pub fn apply_arguments_for<S: Into<String>>(
+    target: Family,
+    spec: JobSpec,
+    arguments: impl IntoIterator<Item = S>,
+) -> Result<Reading> {
     let directives = Word::of_arguments(arguments).and_then(directives).map(in_effect);
     directives
-        .and_then(|directives| lay_over(spec, directives, true))
+        .and_then(|directives| lay_over(spec, directives, target == Family::Slurm))
         .map_err(|error| error.during("apply the arguments for sbatch"))
+}
+
+/// How many words of a command line an option of sbatch takes, given its first: 2 if its value is the next word, and
+/// else 1. `None` if sbatch has no such option.
+///
+/// ```
+/// use hpc_slurm::batch::words_of_option;
+///
+/// assert_eq!(["-p", "-pgpu", "--exclusive", "--fast"].map(words_of_option), [Some(2), Some(1), Some(1), None]);
+/// ```
+pub fn words_of_option(first: &str) -> Option<usize> {
+    let needs_value = |known: options::Known| known.takes == options::Takes::Value;
+    if first.starts_with("--") {
+        let known = options::find(first.split('=').next()?).ok()??;
+        return Some(1 + usize::from(needs_value(known) && !first.contains('=')));
+    }
+    let letters = first.strip_prefix('-').filter(|letters| !letters.is_empty())?;
+    for (at, letter) in letters.char_indices() {
+        let known = options::find(&format!("-{letter}")).ok()??;
+        if known.takes != options::Takes::Nothing {
+            return Some(1 + usize::from(needs_value(known) && at + 1 == letters.len()));
+        }
+    }
+    Some(1)
 }
 
 pub(super) fn lay_over(mut spec: JobSpec, directives: Vec<Directive>, is_at_home: bool) -> Result<Reading> {

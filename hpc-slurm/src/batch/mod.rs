@@ -22,7 +22,7 @@ mod other_headers;
 mod read;
 mod variables;
 
-pub use arguments::apply_arguments;
+pub use arguments::{apply_arguments, apply_arguments_for, words_of_option};
 pub use hpc_core::batch::*;
 use hpc_core::{Card, Family, GpuMode, JobSpec, Native, Profile, Result, backend::Syntax};
 pub(crate) use read::options_in;

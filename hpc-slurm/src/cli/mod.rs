@@ -58,6 +58,7 @@ pub struct Slurm {
     /// Set once a command has refused an option that came with 24.05.
     is_old: Arc<AtomicBool>,
     learnt: Arc<Learnt>,
+    is_controller_away: bool,
 }
 
 /// What is asked of a cluster once, and then decides how jobs are sent.
@@ -93,7 +94,7 @@ impl Slurm {
         let mut commands = Commands::new(FILTER);
         // Over SSH, sbatch cannot be kept from trying a full controller for 2 minutes, and must get to give its verdict.
         commands.deadline = Duration::from_secs(150);
-        Self { commands, is_old: Arc::default(), learnt: Arc::default() }
+        Self { commands, is_old: Arc::default(), learnt: Arc::default(), is_controller_away: false }
     }
 
     /// Runs the commands through this, such as [`Ssh`](hpc_core::runner::Ssh).
@@ -124,6 +125,37 @@ impl Slurm {
     pub fn deadline(mut self, deadline: Duration) -> Self {
         self.commands.deadline = deadline;
         self
+    }
+
+    /// Learns the cluster's name and release from accounting, so that history can be read while the controller is away.
+    ///
+    /// The cluster's limits and settings stay unknown, so do not submit through it.
+    pub fn without_controller(self) -> Self {
+        Self { is_controller_away: true, learnt: Arc::default(), ..self }
+    }
+
+    /// What `scontrol show config` prints, or as much of that as accounting knows.
+    async fn read_config(&self) -> Result<String> {
+        if !self.is_controller_away {
+            return Ok(self
+                .read(self.prepare("scontrol", None, ["show", "config"]))
+                .await?
+                .text()
+                .into_owned());
+        }
+        let version = self.read(self.prepare("sacct", None, ["--version"])).await?;
+        let release = version.text().split_whitespace().last().unwrap_or_default().to_owned();
+        let mut config = format!("AccountingStorageType = slurmdbd\nSLURM_VERSION = {release}\n");
+        // Only a job's row tells which of the database's clusters this is.
+        for days in [1, 30] {
+            let start = format!("--starttime=now-{days}days");
+            let rows = self.read(self.prepare("sacct", None, ["-nXP", "--format=Cluster", &start])).await?;
+            if let Some(name) = rows.text().lines().rfind(|line| !line.is_empty() && !line.contains(' ')) {
+                config += &format!("ClusterName = {name}\n");
+                break;
+            }
+        }
+        Ok(config)
     }
 
     fn prepare<S: Into<String>>(
@@ -228,7 +260,7 @@ fn capabilities_in(config: &str) -> Capabilities {
     capabilities.address.host = host.map(Into::into);
     capabilities.address.port =
         setting("SlurmctldPort").and_then(|ports| ports.split('-').next()?.parse().ok());
-    capabilities.forgets_cancelled_tasks = true;
+    (capabilities.forgets_cancelled_tasks, capabilities.lists_all_users) = (true, true);
     capabilities.version = setting("SLURM_VERSION").map(Into::into);
     let parameter = |name: &str| {
         let mut parameters = setting("SchedulerParameters")?.split(',');
@@ -253,8 +285,8 @@ fn capabilities_in(config: &str) -> Capabilities {
 #[async_trait]
 impl Scheduler for Slurm {
     async fn capabilities(&self) -> Result<Capabilities> {
-        let config = match self.read(self.prepare("scontrol", None, ["show", "config"])).await {
-            Ok(output) => output.text().into_owned(),
+        let config = match self.read_config().await {
+            Ok(config) => config,
             // Not installed, or closed to users. Whatever else is wrong, the next command will say.
             Err(error) if matches!(error.kind(), ErrorKind::Config | ErrorKind::PermissionDenied) => {
                 String::new()

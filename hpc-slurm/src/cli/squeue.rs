@@ -49,7 +49,8 @@ impl Slurm {
     }
 
     pub(super) async fn own_jobs(&self, query: &JobQuery) -> Result<Listing> {
-        self.squeue(query, query.cluster.as_deref(), vec![self.me()]).await
+        let selection = if query.all_users { "--states=PENDING".to_owned() } else { self.me() };
+        self.squeue(query, query.cluster.as_deref(), vec![selection]).await
     }
 
     /// Except in the light query, the controller answers two ids or more with every user's jobs. So this asks for
@@ -150,7 +151,8 @@ impl Slurm {
     }
 
     async fn squeue_text(&self, cluster: Option<&str>, options: Vec<String>) -> Result<String> {
-        let args = ["--states=all".to_owned()].into_iter().chain(options);
+        let picks_states = options.iter().any(|option| option.starts_with("--states"));
+        let args = (!picks_states).then(|| "--states=all".to_owned()).into_iter().chain(options);
         match self.read(self.prepare("squeue", cluster, args)).await {
             Ok(output) => Ok(output.text().into_owned()),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
@@ -183,6 +185,8 @@ fn states(text: &str, query: &JobQuery, cluster: Option<&str>) -> Listing {
 fn details(text: &str, mark: &Mark, query: &JobQuery, cluster: Option<&str>) -> Listing {
     let mut listing = Listing::default();
     let cut_off = mark.rows(text, "JOBID", |row: [&str; FIELDS.len()], heading| match ids::expand(row[0]) {
+        // Other users' arrays can be huge.
+        _ if query.all_users && !row.iter().any(|field| field.contains("gpu")) => {}
         Some(ids) => ids::push_wanted(
             &mut listing,
             query,

@@ -158,7 +158,7 @@ impl SlurmRest {
         let takes_all = query.ids.is_none() || paths.len() > MOST_SINGLE_REQUESTS;
         let mut jobs: Vec<LiveJob> =
             self.rows_of_all(if takes_all { vec!["jobs?flags=ALL".into()] } else { paths }).await?;
-        if query.ids.is_none() {
+        if query.ids.is_none() && !query.all_users {
             let user = self.caller().await?;
             jobs.retain(|job| user.may_be(&job.user_name));
         }

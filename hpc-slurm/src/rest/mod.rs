@@ -194,6 +194,7 @@ impl Scheduler for SlurmRest {
         // A URL with a user, a password or a query was refused before the ping.
         capabilities.address.route = Some(self.url.trim().trim_end_matches('/').to_owned());
         (capabilities.opens_logs, capabilities.forgets_cancelled_tasks) = (true, true);
+        capabilities.lists_all_users = true;
         capabilities.has_slow_records = server.version >= 40;
         let is_here = |url: reqwest::Url| {
             url.scheme() == "unix" || matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))

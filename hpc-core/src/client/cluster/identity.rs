@@ -41,6 +41,11 @@ pub(super) async fn find_store(cluster: &Cluster) -> Result<OwnStore> {
 }
 
 impl Cluster {
+    /// Whom the scheduler takes the caller for.
+    pub(in crate::client) async fn user(&self) -> Result<String> {
+        Ok(user(self.site().await?).await)
+    }
+
     /// The stores that may be this cluster's too. One that is reached by a route that does not tell its name has two.
     pub(in crate::client) async fn stores_under_other_names(&self) -> Vec<Store> {
         let Ok(site) = self.site().await else { return Vec::new() };

@@ -358,12 +358,18 @@ pub(in crate::client) async fn found_logs(cluster: &Cluster, subject: &Subject) 
     Some(*notes_of(cluster, &[subject]).await.ok()?.pop()?.end?.logs?)
 }
 
-/// What a job has said of its attempts, in its receipts or in the note that was made of those.
-pub(in crate::client) async fn trace_of(cluster: &Cluster, subject: &Subject) -> Result<Option<Arc<Trace>>> {
-    if let Some(receipt) = receipts_of(cluster, &[subject]).await?.pop().flatten() {
-        return Ok(receipt.record(&subject.id).trace);
-    }
-    Ok(notes_of(cluster, &[subject]).await?.pop().and_then(|notes| notes.end?.trace))
+/// What each job has said of its attempts, in its receipts or in the note that was made of those.
+pub(in crate::client) async fn traces_of(
+    cluster: &Cluster,
+    subjects: &[&Subject],
+) -> Result<Vec<Option<Arc<Trace>>>> {
+    let receipts = receipts_of(cluster, subjects).await?;
+    let notes = notes_of(cluster, subjects).await?;
+    let traces = subjects.iter().zip(receipts).zip(notes).map(|((subject, receipt), notes)| match receipt {
+        Some(receipt) => receipt.record(&subject.id).trace,
+        None => notes.end?.trace,
+    });
+    Ok(traces.collect())
 }
 
 /// Notes how jobs have ended, and then removes their receipts, so that no file is left for each.

@@ -11,7 +11,7 @@ use std::{sync::Arc, time::Duration};
 
 pub(super) use by_state::{ByState, by_states};
 pub(super) use gather::{
-    found_logs, investigate, mark_memory_kills, note_ends, notes_of, of_listed, query_for, trace_of,
+    found_logs, investigate, mark_memory_kills, note_ends, notes_of, of_listed, query_for, traces_of,
     with_own_word,
 };
 pub(super) use identify::{

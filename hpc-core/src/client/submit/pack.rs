@@ -7,11 +7,12 @@ use std::{
 };
 
 use crate::{
-    Array, EnvValue, Feature, JobSpec, OptionRole, Result, Rules, Streams, Submission, Tag,
+    Array, EnvValue, Feature, JobSpec, OptionRole, Program, Result, Rules, Streams, Submission, Tag,
     script::{FUNCTIONS_BYTES, SETTINGS_BYTES},
-    shell::quote,
+    shell::{join, quote},
     spec::Fingerprint,
     submission::{PackedTask, expand_home, streams},
+    text::shortened,
 };
 
 /// Slurm copies the script for every task.
@@ -128,6 +129,35 @@ impl Item {
         self.template.spec.array.as_ref().map_or(1, |array| array.indices().len())
     }
 
+    /// What a person would type to run it, cut to a length that is cheap to store.
+    pub(super) fn command_line(&self) -> Arc<str> {
+        const MOST_CHARS: usize = 1000;
+        let spec = &self.template.spec;
+        let program = match &spec.program {
+            Program::Command(program) => program,
+            Program::Script(text) => {
+                let path = spec.script_file.as_ref().and_then(|file| file.path.as_deref());
+                match (
+                    path.filter(|path| !path.starts_with("/dev")).and_then(Path::to_str),
+                    text.split_once('\n'),
+                ) {
+                    (Some(path), _) => path,
+                    (None, Some((_, line))) if text.starts_with("#!") && line.lines().count() == 1 => {
+                        return shortened(line.trim(), MOST_CHARS).into();
+                    }
+                    (None, _) => "script",
+                }
+            }
+        };
+        match &self.args[..] {
+            [flag, line] if program == "bash" && flag == "-c" => shortened(line, MOST_CHARS).into(),
+            args => {
+                shortened(&join([program].into_iter().chain(args.iter().map(String::as_str))), MOST_CHARS)
+                    .into()
+            }
+        }
+    }
+
     pub(super) fn streams(
         &self,
         template: &JobSpec,
@@ -210,7 +240,7 @@ pub(super) fn split(
         && rules.supports(Feature::Array)
         && !rules.roles(&template.spec).any(|role| is_about_logs(role, &common));
     let most_tasks = if can_pack { limits.tasks } else { 1 };
-    let (crate::Program::Command(text) | crate::Program::Script(text)) = &template.spec.program;
+    let (Program::Command(text) | Program::Script(text)) = &template.spec.program;
     let fixed: usize = [text]
         .into_iter()
         .chain(&template.spec.setup)

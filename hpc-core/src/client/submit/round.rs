@@ -34,7 +34,7 @@ use crate::{
     origin::Origin,
     state::{
         keys::{Claim, Claimant},
-        notes::{Answer, Draft, Intent, Submitted},
+        notes::{Answer, Commands, Draft, Intent, Submitted},
         store::{Sender, Store},
     },
 };
@@ -268,6 +268,8 @@ impl<'a> Round<'a> {
                     let mut streams = returned.streams.clone();
                     streams.dedup_by(|a, b| Arc::ptr_eq(a, b));
                     draft.streams(&returned.planned.tag, streams);
+                    let commands = returned.planned.items.iter().map(Item::command_line);
+                    draft.commands(&returned.planned.tag, Commands(commands.collect()));
                 }
             }
             returned.submitted.answer = answer;

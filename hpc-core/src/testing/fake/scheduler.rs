@@ -115,6 +115,7 @@ impl Scheduler for FakeCluster {
             address: ClusterAddress { host: Some(conditions.host.clone()), ..ClusterAddress::default() },
             keeps_ended_jobs: conditions.keeps_ended_jobs,
             message_timeout: MESSAGE_TIMEOUT,
+            lists_all_users: true,
             ..Capabilities::new(self.model.rules.clone(), &conditions.name)
         })
     }
