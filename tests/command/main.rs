@@ -3,8 +3,10 @@
 mod arguments;
 #[path = "../common/mod.rs"]
 mod common;
+mod jobs;
 mod local;
 mod lsf;
 mod manual;
 mod reasons;
+mod run;
 mod scripts;

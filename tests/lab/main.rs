@@ -8,6 +8,7 @@ mod cards;
 #[path = "../common/mod.rs"]
 mod common;
 mod containers;
+mod days_work;
 mod differential;
 mod faults;
 mod gpus;

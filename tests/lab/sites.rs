@@ -7,7 +7,7 @@ use hpc_sdk::prelude::*;
 use crate::{BY_REST, Lab, common::assert_has};
 
 /// Runs a line as the lab's ordinary user.
-const AS_USER: &str = "setpriv --reuid slurmlab --regid slurmlab --clear-groups env";
+pub(crate) const AS_USER: &str = "setpriv --reuid slurmlab --regid slurmlab --clear-groups env";
 
 impl Lab {
     fn reconfigure(&self, lines: &str) {

@@ -8,7 +8,7 @@ const MIB: u64 = 1 << 20;
 
 impl Lab {
     /// Each node has four cards, whose utilisation and used memory are the lines of the file `use`.
-    fn with_cards_in_use(mut self, lines: &str) -> Self {
+    pub(crate) fn with_cards_in_use(mut self, lines: &str) -> Self {
         self.write("use", lines);
         let rows = format!(
             "awk '{{ print NR - 1 \", GPU-\" NR \", \" $0 \", 81920, Disabled\" }}' {}",

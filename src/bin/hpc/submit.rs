@@ -1,11 +1,15 @@
-use std::{collections::HashSet, path::Path, time::Instant};
+//! `hpc submit`.
 
+use std::{cell::Cell, collections::HashSet, path::Path};
+
+use futures_util::StreamExt;
 use hpc_sdk::{Backend, Client, Connection, ContentKeys, Error, ErrorKind, Job, JobSpec, Pool, Result, text};
 
 use crate::{
-    args::{self, SubmitArgs},
-    jobs::{successes, with_progress},
-    output::{self, Output},
+    args::SubmitArgs,
+    output::{self, Output, progress, successes},
+    request::{FirstWord, Work, refuse_words},
+    wait,
 };
 
 const MAX_COMMANDS: usize = 1_000_000;
@@ -16,7 +20,9 @@ const TRY_AGAIN: u8 = 75;
 pub(crate) async fn submit(cluster: &Connection, args: SubmitArgs, out: Output) -> Result<u8> {
     let list = match &args.each {
         Some(path) => {
-            text::read_file(if path == "-" { Path::new("/dev/stdin") } else { path }, MAX_LIST_BYTES).await?
+            refuse_words(&args.work, "--each")?;
+            let path = if path == "-" { Path::new("/dev/stdin") } else { path };
+            progress::waiting_for("the list of commands", text::read_file(path, MAX_LIST_BYTES)).await?
         }
         None => String::new(),
     };
@@ -44,28 +50,25 @@ pub(crate) async fn submit(cluster: &Connection, args: SubmitArgs, out: Output) 
         return Err(Error::invalid("--each", format!("line {number} ends in a backslash"))
             .with_hint("each line is a job, so join the lines of a command"));
     }
-    let single = match args.script.split_first() {
-        _ if args.each.is_some() && commands.is_empty() => {
+    let work = match &args.each {
+        Some(_) if commands.is_empty() => {
             return Err(Error::invalid("--each", "the file has no command")
                 .with_hint("give a shell command on each line"));
         }
-        _ if args.each.is_some() => None,
-        Some((path, arguments)) => {
-            Some(args.job.read_script(cluster, path.as_ref()).await?.args(arguments).args(&args.program))
-        }
-        None => Some(args::program(&args.program)),
+        Some(_) => Work::Program(JobSpec::new("bash").into()),
+        None => Work::named_by(&args.work, &args.job, FirstWord::Script).await?,
     };
-    let keyed = |spec: JobSpec, key: Option<String>| match key {
-        Some(key) => spec.key(key).retry_failed(args.retry_failed),
-        None => spec,
-    };
+    let mut template = work.into_spec(cluster, &args.job, &args.work.words).await?;
+    template.hold |= args.hold;
+    template.retry_failed = args.retry_failed;
     let mut keys = args.key.as_ref().map(ContentKeys::new);
-    let listed = commands
-        .iter()
-        .map(|(_, line)| keyed(JobSpec::shell(*line), keys.as_mut().map(|keys| keys.key_for(line))));
-    let specs = single.map(|spec| keyed(spec, args.key.clone())).into_iter().chain(listed);
-    let awaited = args.job.awaited(cluster).await?;
-    let specs = specs.map(|spec| args.job.apply(&awaited, if args.hold { spec.hold(true) } else { spec }));
+    let listed = commands.iter().map(|(_, line)| {
+        let mut spec = template.clone().args(["-c", line]);
+        spec.key = keys.as_mut().map(|keys| keys.key_for(line));
+        spec
+    });
+    let single = args.each.is_none().then(|| args.key.iter().fold(template.clone(), JobSpec::key));
+    let specs = single.into_iter().chain(listed);
 
     let client = match args.workers {
         Some(workers) => Pool::new(cluster.client.clone(), workers)
@@ -84,17 +87,10 @@ pub(crate) async fn submit(cluster: &Connection, args: SubmitArgs, out: Output) 
     if cluster.backend == Backend::Local {
         return Err(Error::new(ErrorKind::Unsupported, "a job on this machine would end with this command")
             .during("submit")
-            .with_hint("use `hpc run -- PROGRAM` or `hpc run --script FILE`"));
+            .with_hint("use `hpc run`, which waits for it"));
     }
-    let start = Instant::now();
-    let show = || {
-        output::progress(format_args!(
-            "submitting {} for {} s",
-            commands.len().max(1),
-            start.elapsed().as_secs()
-        ))
-    };
-    let results = with_progress(cluster, client.submit_all(specs), show).await;
+    let results =
+        progress::with_notices(cluster, submit_and_print(&client, specs, commands.len().max(1), out)).await?;
     let is_partial = results.iter().any(Result::is_ok);
     let may_have_queued = results.iter().any(|result| result.as_ref().is_err_and(Error::may_have_applied));
     let lines = commands.iter().map(|(number, _)| is_partial.then_some(*number)).chain([None]);
@@ -104,13 +100,43 @@ pub(crate) async fn submit(cluster: &Connection, args: SubmitArgs, out: Output) 
         })
     }));
     show_notes(&jobs);
-    match out.json {
-        true => output::lines(jobs.iter().map(|job| output::job_object(&job.record())))?,
-        false => output::print(&jobs.iter().map(|job| format!("{}\n", job.id())).collect::<String>())?,
+    if args.wait && code == 0 {
+        return wait::until_ended(&client, &wait::tasks_of(&jobs), out).await;
     }
     // Without a key, giving the command again would queue these jobs a second time.
     let is_safe_to_repeat = args.key.is_some() || (jobs.is_empty() && !may_have_queued);
     Ok(if code == TRY_AGAIN && !is_safe_to_repeat { 1 } else { code })
+}
+
+/// Prints each id as soon as its job, and those before it, have been accepted.
+async fn submit_and_print(
+    client: &Client,
+    specs: impl Iterator<Item = JobSpec>,
+    count: usize,
+    out: Output,
+) -> Result<Vec<Result<Job>>> {
+    const IDS_AT_ONCE: usize = 1000;
+    let left = Cell::new(count);
+    let submit = async {
+        let (mut results, mut printed) = (Vec::with_capacity(count), Ok(()));
+        let mut accepted = client.submit_in_order(specs).await.ready_chunks(IDS_AT_ONCE);
+        while let Some(some) = accepted.next().await {
+            let jobs = some.iter().flatten();
+            // The rest is submitted even if the ids cannot be written.
+            printed = printed.and(match out.json {
+                true => output::lines(jobs.map(|job| output::job_object(&job.record()))),
+                false => output::print(&jobs.map(|job| format!("{}\n", job.id())).collect::<String>()),
+            });
+            results.extend(some);
+            left.set(count - results.len());
+        }
+        printed.map(|()| results)
+    };
+    let what = || match count {
+        1 => Some("the scheduler to take the job".to_owned()),
+        _ => Some(format!("the scheduler to take {} of {count} jobs", left.get())),
+    };
+    progress::showing(what, submit).await
 }
 
 pub(crate) fn show_notes(jobs: &[Job]) {
