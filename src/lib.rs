@@ -1,5 +1,9 @@
 //! Run GPU jobs on whatever scheduler is at hand: Slurm, LSF or this machine. For Unix.
 //!
+//! All of [`hpc_core`] is re-exported. That crate's front page goes on to sweeps, restarts and logs.
+//!
+//! # Run a job wherever the program is started
+//!
 //! ```no_run
 //! use hpc_sdk::prelude::*;
 //!
@@ -11,7 +15,24 @@
 //! # Ok(()) }
 //! ```
 //!
-//! A program for one kind of scheduler can depend on `hpc-slurm` or `hpc-lsf` alone.
+//! # Other tasks
+//!
+//! | To | Use |
+//! |---|---|
+//! | Choose the backend, an SSH host or a profile | [`Connect`] |
+//! | Read a script for either scheduler, or translate it | [`batch`] |
+//! | Use one scheduler's own settings | [`slurm`], [`lsf`]. A program for just one can depend on that crate alone |
+//! | Query this host's GPUs | [`gpu`] |
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cli` (default) | The `hpc` command. A library has no need of it |
+//! | `tls` (default) | HTTPS to slurmrestd |
+//! | `testing` | A fake cluster, mocks and the conformance suite |
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod batch;
 mod connect;
@@ -35,9 +56,12 @@ pub mod prelude {
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/backends.md")]
+#[doc = include_str!("../docs/engines.md")]
 #[doc = include_str!("../docs/gpus.md")]
 #[doc = include_str!("../docs/guarantees.md")]
+#[doc = include_str!("../docs/jobspec.md")]
 #[doc = include_str!("../docs/pools.md")]
 #[doc = include_str!("../docs/testing.md")]
 #[doc = include_str!("../docs/training.md")]
+#[doc = include_str!("../docs/tutorial.md")]
 mod manual {}

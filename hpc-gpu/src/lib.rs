@@ -3,6 +3,8 @@
 //! It builds with no CUDA or ROCm, and runs where there is no driver. NVIDIA cards are read through NVML, which
 //! is loaded at run time, and AMD cards through sysfs.
 //!
+//! # List the GPUs that this process may use
+//!
 //! ```
 //! for device in hpc_gpu::visible()? {
 //!     println!("{} {:?}", device.name, device.memory_total);
@@ -11,6 +13,18 @@
 //! ```
 //!
 //! The functions here block, for up to 10 s. In async code, use the methods of [`Host`].
+//!
+//! # Other tasks
+//!
+//! | To | Use |
+//! |---|---|
+//! | List every GPU of the host, with its MIG slices | [`devices`] |
+//! | Check that a job got what it asked for | [`verify`] |
+//! | Measure memory, utilisation and energy over time | [`Host::sample`] |
+//! | Learn a job's rank, attempt and time left, from inside it | [`Allocation`] |
+//! | Test with no GPU | The `testing` module, with the feature `testing` |
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod allocation;
 mod amd;

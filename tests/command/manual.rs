@@ -1,6 +1,10 @@
-//! The manual's profiles. Its Rust runs as doctests, and its commands on the lab.
+//! The manual's profiles, tables and links. Its Rust runs as doctests, and its commands on the lab.
 
-use hpc_sdk::{Family, Submission, prelude::*};
+use std::{collections::BTreeSet, fs, path::Path};
+
+use hpc_sdk::{Family, Pool, Submission, prelude::*};
+
+use crate::common::{Place, REPOSITORY};
 
 /// The profile under a heading of docs/profiles.md.
 fn profile(site: &str) -> Profile {
@@ -84,4 +88,92 @@ async fn nine_sites_spell_requests_their_own_way() {
         options("DKFZ", Family::Lsf, one().mode(GpuMode::Shared)).await.unwrap_err().field(),
         Some("gpus.mode")
     );
+}
+
+fn blocks<'a>(page: &'a str, kind: &str) -> Vec<&'a str> {
+    page.split(&format!("```{kind}\n")).skip(1).map(|rest| rest.split_once("```").unwrap().0).collect()
+}
+
+#[test]
+fn the_administrators_profile_is_read() {
+    let profile: Profile = blocks(include_str!("../../docs/administrators.md"), "toml")[0].parse().unwrap();
+    assert!(profile.limits.is_poll_interval_strict());
+}
+
+#[test]
+fn the_tutorials_first_part_needs_no_cluster() {
+    let first_part = include_str!("../../docs/tutorial.md").split_once("## On a cluster").unwrap().0;
+    let output =
+        Place::bare().out(&format!("set -e; unset HPC_SCHEDULER\n{}", blocks(first_part, "sh").concat()));
+    assert_eq!(output, "hello\ntask 1\ntask 2\ntask 3");
+}
+
+/// The public fields of a struct, or the variants of an enum.
+fn declared_names(source: &str, declaration: &str) -> BTreeSet<String> {
+    let body = source.split_once(declaration).unwrap().1.split_once("\n}").unwrap().0;
+    let name = |line: &str| {
+        Some(
+            line.strip_prefix("    pub ")
+                .and_then(|field| field.split(':').next())
+                .or_else(|| line.trim().strip_suffix(','))?
+                .to_owned(),
+        )
+    };
+    let is_a_name = |name: &String| name.chars().all(|c| c.is_alphanumeric() || c == '_');
+    body.lines().filter_map(name).filter(is_a_name).collect()
+}
+
+#[tokio::test]
+async fn the_reference_has_each_field_and_says_which_backends_refuse_it() {
+    let page = include_str!("../../docs/jobspec.md");
+    let rows: Vec<Vec<&str>> = page
+        .lines()
+        .filter(|line| line.starts_with("| `"))
+        .map(|line| line.split('|').map(str::trim).collect())
+        .collect();
+    let listed: BTreeSet<String> = rows.iter().map(|row| row[1].replace('`', "")).collect();
+    assert_eq!(listed, declared_names(include_str!("../../hpc-core/src/spec/mod.rs"), "pub struct JobSpec"));
+
+    let folder = tempfile::tempdir().unwrap();
+    let local = Client::new(Local::new());
+    let pool = Pool::new(local.clone(), 1).folder(folder.path()).into_client();
+    let rules_of = async |client: &Client| (*client.capabilities().await.unwrap().rules).clone();
+    let backends = [Slurm::rules(), Lsf::rules(), rules_of(&local).await, rules_of(&pool).await];
+    for feature in backends.iter().flat_map(|rules| &rules.features) {
+        let Some(field) = feature.field() else { continue };
+        let row = rows.iter().find(|row| row[1] == format!("`{field}`")).unwrap();
+        for (rules, cell) in backends.iter().zip(&row[3..]) {
+            assert_eq!(*cell == "Refused", !rules.supports(*feature), "{field} on {}", rules.family);
+        }
+    }
+}
+
+#[test]
+fn the_engines_guide_has_each_kind_of_error() {
+    let kinds = declared_names(include_str!("../../hpc-core/src/error.rs"), "pub enum ErrorKind");
+    let table = include_str!("../../docs/engines.md").split_once("| `ErrorKind` |").unwrap().1;
+    let first_cells =
+        table.lines().filter(|line| line.starts_with("| `")).filter_map(|line| line.split('|').nth(1));
+    let listed = first_cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).map(Into::into);
+    assert_eq!(listed.collect::<BTreeSet<String>>(), kinds);
+}
+
+#[test]
+fn each_link_leads_to_a_file_and_a_heading() {
+    let root = Path::new(REPOSITORY);
+    let pages = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    for page in pages.chain([root.join("README.md"), root.join("CHANGELOG.md")]) {
+        let text = fs::read_to_string(&page).unwrap();
+        for link in text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.parent().unwrap().join(file) };
+            let is_its_heading = |line: &str| {
+                let words = line.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+                line.starts_with('#')
+                    && words.replace(|c: char| !c.is_alphanumeric() && c != '-', "") == anchor
+            };
+            let has_heading = || fs::read_to_string(&target).unwrap().lines().any(is_its_heading);
+            assert!(target.exists() && (anchor.is_empty() || has_heading()), "{link} in {}", page.display());
+        }
+    }
 }

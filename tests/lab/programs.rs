@@ -86,6 +86,19 @@ fn the_manuals_commands_run() {
 
 #[test]
 #[ignore = "needs slurm-lab"]
+fn the_readmes_tour_has_real_output() {
+    let lab = Lab::up("");
+    let steps: Vec<&str> = include_str!("../../README.md").split("\n$ ").skip(1).collect();
+    assert!(steps.len() >= 4);
+    for step in steps {
+        let step = step.split("\n```").next().unwrap();
+        let (command, output) = step.split_once('\n').unwrap_or((step, ""));
+        assert_eq!(lab.out(command), output);
+    }
+}
+
+#[test]
+#[ignore = "needs slurm-lab"]
 fn a_key_is_the_same_by_commands_and_by_rest() {
     let lab = Lab::up("--no-accounting");
     assert_eq!(

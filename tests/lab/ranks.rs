@@ -22,6 +22,10 @@ fn pytorch_sums_over_four_ranks() {
             assert_eq!(sums, ["sum 10"; 4].join("\n"));
         }
     }
+    let from_manual =
+        include_str!("../../docs/training.md").lines().find(|line| line.contains("-- torchrun"));
+    let sums = lab.out(&format!("cp {program} train.py; PATH=$PATH:{conda} {}", from_manual.unwrap()));
+    assert_eq!(sums, ["sum 10"; 4].join("\n"));
 }
 
 #[tokio::test]
