@@ -136,7 +136,8 @@ async fn the_reference_has_each_field_and_says_which_backends_refuse_it() {
 
     let folder = tempfile::tempdir().unwrap();
     let local = Client::new(Local::new());
-    let pool = Pool::new(local.clone(), 1).folder(folder.path()).into_client();
+    let pool =
+        Pool::new(Client::new(hpc_sdk::testing::FakeCluster::new()), 1).folder(folder.path()).into_client();
     let rules_of = async |client: &Client| (*client.capabilities().await.unwrap().rules).clone();
     let backends = [Slurm::rules(), Lsf::rules(), rules_of(&local).await, rules_of(&pool).await];
     for feature in backends.iter().flat_map(|rules| &rules.features) {
