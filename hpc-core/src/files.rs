@@ -163,9 +163,10 @@ impl Files {
             logs.remove(&paths);
         }
         if self.is_remote() {
-            let lines = paths
-                .iter()
-                .map(|path| format!("rm -f -- {}\n", crate::shell::quote(&path.to_string_lossy())));
+            const PATHS_A_PROCESS: usize = 200;
+            let lines = paths.chunks(PATHS_A_PROCESS).map(|some| {
+                format!("rm -f -- {}\n", crate::shell::join(some.iter().map(|path| path.to_string_lossy())))
+            });
             return self.remote("exec bash", &[], lines.collect()).await.map(drop);
         }
         let remove = |path: &PathBuf| {
