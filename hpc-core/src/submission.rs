@@ -60,6 +60,8 @@ pub struct Submission {
     pub(crate) receipt: Option<JobPaths>,
     /// What sets each task apart, where several specs were packed into one array.
     pub(crate) packed: Vec<PackedTask>,
+    /// The key of each of those specs, or of the one spec.
+    pub(crate) keys: Vec<Option<Arc<str>>>,
 }
 
 /// What one packed spec adds to what they all share.
@@ -110,6 +112,7 @@ impl Submission {
             needs_short_script: false,
             receipt: None,
             packed,
+            keys: Vec::new(),
         })
     }
 
@@ -214,9 +217,11 @@ impl Submission {
         self.tag.as_ref()
     }
 
-    /// The spec of one task, with its own arguments and variables where several were packed into one array.
+    /// The spec of one task, with its key, and its own arguments and variables where several were packed into one array.
     pub fn task_spec(&self, index: Option<u32>) -> JobSpec {
         let mut spec = self.spec.clone();
+        let place = index.filter(|_| self.is_packed()).unwrap_or(0);
+        spec.key = self.keys.get(place as usize).and_then(|key| key.as_deref()).map(Into::into);
         if let Some(task) = index.and_then(|index| self.packed.get(index as usize)) {
             spec.array = None;
             spec = task.env.iter().fold(spec.args(&task.args), |spec, (name, value)| spec.env(name, value));

@@ -183,3 +183,19 @@ async fn a_mock_with_a_missing_expectation_gives_an_error_and_no_hang() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_script_sees_each_jobs_key() {
+    let cluster = FakeCluster::new();
+    cluster.script(|spec, _| {
+        (spec.key.as_deref() == Some("b")).then_some(Run::exits(3, Duration::from_secs(1)))
+    });
+    let client = Client::new(cluster.clone());
+    for (job, code) in
+        client.submit_all(["a", "b"].map(|key| JobSpec::new("fit").key(key))).await.into_iter().zip([0, 3])
+    {
+        assert_eq!(job.unwrap().wait().await.unwrap().exit_code(), Some(code));
+    }
+    let alone = client.submit(JobSpec::new("fit").key("c").array(Array::new(2))).await.unwrap();
+    assert_eq!(cluster.spec(&alone.id().task(1)).unwrap().key.as_deref(), Some("c"));
+}

@@ -274,6 +274,7 @@ pub(super) fn build(
 ) -> Result<(Submission, Vec<Arc<Streams>>)> {
     let mut submission = template.clone();
     let Some(common) = Common::of(items.iter()) else { return Ok((submission, Vec::new())) };
+    submission.keys = items.iter().map(|item| Some(item.key.as_ref()?.name.clone())).collect();
     submission.spec.args = common.args.to_vec();
     [submission.spec.stdout, submission.spec.stderr] = items[0].logs.as_deref().cloned().unwrap_or_default();
     submission.spec.env.extend(common.env.iter().map(|(name, value)| (name.clone(), EnvValue::plain(value))));
