@@ -72,3 +72,16 @@ fn tasks_get_the_shell_options_that_their_user_exports() {
     lab.out("env SHELLOPTS=pipefail hpc submit --each line --workers 1 | xargs hpc wait");
     assert_eq!(lab.out("cat file"), "new\n1");
 }
+
+#[test]
+#[ignore = "needs slurm-lab"]
+fn only_waiting_replaces_a_cancelled_worker() {
+    let lab = Lab::up("");
+    let id = lab.out("echo 'touch started; [ -e go ] || sleep 300' | hpc submit --each - --workers 1");
+    lab.until("test -e started");
+    lab.until("scancel --me; [ -z \"$(squeue -h)\" ]");
+    lab.until(&format!("hpc why {id} | grep -q 'no worker is left'"));
+    lab.out(&format!("hpc status; hpc show {id}; hpc logs {id}; hpc usage"));
+    assert_eq!(lab.out("squeue -h"), "");
+    lab.out(&format!("touch go; timeout 100 hpc wait {id}"));
+}

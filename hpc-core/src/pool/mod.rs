@@ -76,6 +76,8 @@ pub struct Pool {
     slots: u32,
     worker_time_limit: Option<Duration>,
     folder: Option<PathBuf>,
+    /// What its polls count as.
+    polls: Occasion,
     open: OnceCell<Open>,
 }
 
@@ -108,6 +110,7 @@ impl Pool {
             slots: 1,
             worker_time_limit: None,
             folder: None,
+            polls: Occasion::Poll,
             open: OnceCell::new(),
         }
     }
@@ -127,6 +130,11 @@ impl Pool {
     /// Sets the folder that this host shares with the nodes. By default it is beside the cluster's receipts.
     pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
         Self { folder: Some(folder.into()), ..self }
+    }
+
+    /// Keeps this pool from replacing workers that have gone. Use it to look at tasks without spending an allocation.
+    pub fn without_replacing_workers(self) -> Self {
+        Self { polls: Occasion::Reading, ..self }
     }
 
     /// A client for the pool, with the profile of the cluster's, less its limits on the number and rate of jobs.
@@ -220,6 +228,7 @@ impl Pool {
         open: &Open,
         name: &str,
         new: Option<(&Settings, usize)>,
+        occasion: Occasion,
     ) -> Result<Option<Obstacle>> {
         let mut all = open.workers.lock().await;
         let (mut needs, settings) =
@@ -245,11 +254,11 @@ impl Pool {
                 .on_group(name, move |group| group.put_back_tasks_of(&dead).and_then(|()| group.needs()))
                 .await?;
         }
-        let Some((settings, tasks)) = new else { return workers.fill(&needs, Occasion::Poll).await };
+        let Some((settings, tasks)) = new else { return workers.fill(&needs, occasion).await };
         // Only the submitter has the secrets.
         workers.settings = settings.clone();
         needs.workers = needs.workers.max(settings.workers_for(tasks).min(self.most_workers));
-        workers.fill(&needs, Occasion::Submission).await
+        workers.fill(&needs, occasion).await
     }
 
     async fn list(&self, query: &JobQuery, is_live: bool) -> Result<Listing> {
@@ -257,12 +266,15 @@ impl Pool {
         let mut listing = Listing::default();
         for name in open.groups_of(query.ids.clone()).await? {
             let mut waits_for = WAITS_FOR_WORKER.to_owned();
-            match self.tend(open, &name, None).await? {
+            match self.tend(open, &name, None, self.polls).await? {
                 Some(Obstacle::Lasting(end)) => {
                     open.on_group(&name, move |group| end_open_batches(group, &end)).await?
                 }
                 Some(Obstacle::WrongProcess(names)) if query.state_only => return Err(stranded(&names)),
                 Some(Obstacle::WrongProcess(names)) => waits_for = stranded(&names).cause_text().to_string(),
+                Some(Obstacle::NoWorker) => {
+                    waits_for = "no worker is left; waiting for a task sends one".into()
+                }
                 None => {}
             }
             let query = query.clone();
@@ -287,12 +299,13 @@ impl Pool {
                 .try_for_each(|name| std::fs::write(group.folder.join(format!("queue/left.{name}")), ""))?;
             Ok(true)
         });
-        if are_unneeded.await? {
-            self.cluster.cancel_all(waiting.iter().map(|(_, job)| job)).await;
+        if !are_unneeded.await? {
+            return Ok(());
         }
+        self.cluster.cancel_all(waiting.iter().map(|(_, job)| job)).await;
         drop(all);
         // A task that was added meanwhile counted on those workers.
-        self.tend(open, name, None).await.map(drop)
+        self.tend(open, name, None, Occasion::Poll).await.map(drop)
     }
 }
 
@@ -439,7 +452,7 @@ impl Scheduler for Pool {
 
         let manifest = Manifest::of(submission, &name, self.most_workers);
         let tasks = manifest.ids(0).len().min(manifest.throttle().map_or(usize::MAX, |limit| limit as usize));
-        self.tend(open, &name, Some((&settings, tasks))).await?;
+        self.tend(open, &name, Some((&settings, tasks)), Occasion::Submission).await?;
         let (table, script) =
             (batch::table(submission, &manifest), submission.script_bytes().map(<[u8]>::to_vec));
         let number = open
@@ -451,7 +464,7 @@ impl Scheduler for Pool {
 
         // A worker may have left just before the tasks came. If this fails, the next poll tries again.
         open.news.lock().unwrap_or_else(PoisonError::into_inner).0 = Instant::now();
-        let _ = self.tend(open, &name, None).await;
+        let _ = self.tend(open, &name, None, Occasion::Poll).await;
         Ok(Accepted::new(JobId::new(number)))
     }
 

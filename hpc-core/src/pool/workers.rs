@@ -43,6 +43,8 @@ pub(super) struct Workers {
 pub(super) enum Occasion {
     Submission,
     Poll,
+    /// A poll by a client that sends no workers.
+    Reading,
 }
 
 /// Why a group's tasks cannot run.
@@ -51,6 +53,8 @@ pub(super) enum Obstacle {
     Lasting(GivenEnd),
     /// Only a process with the submitter's environment can send more. These variables differ here.
     WrongProcess(Vec<String>),
+    /// None is left, and this client sends none.
+    NoWorker,
 }
 
 impl Workers {
@@ -129,7 +133,7 @@ impl Workers {
             match self.jobs.get(&name) {
                 None => missing.push(name),
                 Some(job)
-                    if occasion == Occasion::Poll
+                    if occasion != Occasion::Submission
                         && let Some(end) = self.failure_of(job, needs) =>
                 {
                     failure = Some(end)
@@ -140,6 +144,9 @@ impl Workers {
         }
         if missing.is_empty() {
             return Ok(failure.filter(|_| !has_any && needs.holders.is_empty()).map(Obstacle::Lasting));
+        }
+        if occasion == Occasion::Reading {
+            return Ok((!has_any).then_some(Obstacle::NoWorker));
         }
         let differences = self.settings.differences_here();
         if !differences.is_empty() {

@@ -7,17 +7,24 @@ pub(crate) struct Clients {
     pub(crate) cluster: Client,
     /// `None` if no task has ever been put in the pool. Finding that out asks the scheduler, so it is put off.
     pool: OnceCell<Option<Client>>,
+    replaces_workers: bool,
 }
 
 impl Clients {
     pub(crate) fn of(connection: Connection) -> Self {
-        Self { cluster: connection.client, pool: OnceCell::new() }
+        Self { cluster: connection.client, pool: OnceCell::new(), replaces_workers: false }
+    }
+
+    /// For a command that waits for tasks to end, and so needs them to have workers.
+    pub(crate) fn for_waiting(connection: Connection) -> Self {
+        Self { replaces_workers: true, ..Self::of(connection) }
     }
 
     async fn pool(&self) -> Option<&Client> {
         let open = async || {
             // Each batch of tasks says how many workers it may have, so the number here is never used.
             let pool = Pool::new(self.cluster.clone(), 1);
+            let pool = if self.replaces_workers { pool } else { pool.without_replacing_workers() };
             pool.has_been_used().await.then(|| pool.into_client())
         };
         self.pool.get_or_init(open).await.as_ref()

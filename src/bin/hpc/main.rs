@@ -61,7 +61,7 @@ async fn dispatch(global: &Global, command: Command) -> Result<u8> {
             }
         }
         Command::Wait(jobs) => {
-            global.on_jobs(&jobs, async |clients, pick| wait::wait(clients, pick, out).await).await
+            global.waiting_on_jobs(&jobs, async |clients, pick| wait::wait(clients, pick, out).await).await
         }
         Command::Cancel { jobs, all } => {
             global.on_jobs(&jobs, async |clients, pick| control::cancel(clients, pick, all, out).await).await
@@ -73,7 +73,7 @@ async fn dispatch(global: &Global, command: Command) -> Result<u8> {
         Command::Logs(args) => {
             let logs = async |clients: &Clients, pick| logs::logs(clients, pick, &args, out).await;
             match args.follow {
-                true => global.on_jobs(&args.jobs, logs).await,
+                true => global.waiting_on_jobs(&args.jobs, logs).await,
                 false => global.on_past_jobs(&args.jobs, logs).await,
             }
         }
@@ -127,6 +127,15 @@ impl Global {
         self.on_jobs_of(&Clients::of(self.connect().await?), jobs, &command).await
     }
 
+    /// The same for a command that waits for them to end.
+    async fn waiting_on_jobs(
+        &self,
+        jobs: &PickArgs,
+        command: impl AsyncFn(&Clients, Pick) -> Result<u8>,
+    ) -> Result<u8> {
+        self.on_jobs_of(&Clients::for_waiting(self.connect().await?), jobs, &command).await
+    }
+
     async fn on_jobs_of(
         &self,
         clients: &Clients,
@@ -159,7 +168,9 @@ impl Global {
             result = self.on_jobs_of(&clients, jobs, &command) => return result,
             Some(history) = history => history,
         };
-        output::remark(format_args!("the controller does not answer, so this is from accounting alone"));
+        output::remark(format_args!(
+            "the controller does not answer, so this is from accounting alone, which has no tasks of a pool"
+        ));
         self.on_jobs_of(&Clients::of(history), jobs, &command).await
     }
 
