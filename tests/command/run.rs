@@ -58,6 +58,16 @@ fn piped_input_reaches_the_program() {
 }
 
 #[test]
+fn endless_input_stops_only_a_job_that_reads_past_the_limit() {
+    let place = Place::bare();
+    let waits = "until grep -q 'over the limit' said; do sleep 0.1; done; head -n 1";
+    assert_eq!(place.out(&format!("timeout 200 hpc run -- sh -c \"{waits}\" < <(yes) 2>said")), "y");
+    let ran = place.run("timeout 200 hpc run -- wc -c < <(yes)");
+    assert_eq!((ran.code, &*ran.out), (143, ""));
+    assert_has(&ran.err, &["has read to the limit"]);
+}
+
+#[test]
 fn a_job_whose_output_is_no_longer_read_is_cancelled() {
     let place = Place::bare();
     let ran = place.run("timeout 100 hpc run -- sh -c 'while sleep 0.1; do echo y; done' | head -n 1");

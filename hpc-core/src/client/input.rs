@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use super::Client;
 use crate::{Error, ErrorKind, JobSpec, Memory, Result, shell::quote};
 
-const MOST_BYTES: Memory = Memory::gib(1);
+const MOST_BYTES: Memory = Memory::mib(256);
 
 /// Bytes for a job's standard input, which may go on coming while the job runs.
 ///
-/// They are kept in a private file in the job's working directory, up to 1 GiB, so each task and each attempt reads
+/// They are kept in a private file in the job's working directory, up to 256 MiB, so each task and each attempt reads
 /// them from the start. Dropping this leaves the file.
 ///
 /// ```
@@ -53,7 +53,7 @@ impl Client {
 }
 
 impl JobInput {
-    /// The file whose presence says that there is no more.
+    /// The file whose presence says that there is no more. It is empty unless the input was cut short.
     fn end_path(&self) -> PathBuf {
         self.path.with_extension("end")
     }
@@ -74,10 +74,12 @@ impl JobInput {
             [&self.path, &self.end_path()].map(|path| quote(&path.to_string_lossy()).into_owned());
         // Opening the file and its folder again makes NFS look for changes.
         let follow = format!(
-            "set +e; while : <{path} && {{ : <\"$(dirname {path})\"; [ -e {end} ]; ended=$?; cat; }} && ((ended)); do sleep 0.2; done"
+            "while : <{path} && {{ : <\"$(dirname {path})\"; [ -e {end} ]; ended=$?; cat; }} || exit; ((ended)); do sleep 0.2; done"
         );
-        spec.setup
-            .push(format!("exec <{path} && exec < <(PATH=/usr/bin:/bin:$PATH; exec 2>/dev/null; {follow})"));
+        // The program must not take a part of its input for the whole.
+        let stop = format!("[ -s {end} ] && cat {end} >&2 && kill -s TERM $$ && sleep 60");
+        let reader = format!("set +e; PATH=/usr/bin:/bin:$PATH; {{ {follow}; }} 2>/dev/null; {stop}");
+        spec.setup.push(format!("exec <{path} && exec < <({reader})"));
         spec
     }
 
@@ -85,13 +87,16 @@ impl JobInput {
     ///
     /// # Errors
     ///
-    /// [`Invalid`](ErrorKind::Invalid) past 1 GiB in all, and [`Io`](ErrorKind::Io) if the file cannot be written.
+    /// [`Io`](ErrorKind::Io) if the file cannot be written. [`Invalid`](ErrorKind::Invalid) past 256 MiB in all: the
+    /// job then gets no more, and is stopped by TERM if it reads that far.
     pub async fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.size += bytes.len() as u64;
         if self.size > MOST_BYTES.as_bytes() {
+            self.append(self.end_path(), b"hpc: the program has read to the limit of its piped input\n")
+                .await?;
             return Err(Error::new(ErrorKind::Invalid, format!("it is over the limit of {MOST_BYTES}"))
-                .during("pass on the job's input")
-                .with_hint("save it on the cluster, and give the file as `stdin`"));
+                .during("pass on more of the job's input")
+                .with_hint("if the job needs it all, save it on the cluster, and give the file as `stdin`"));
         }
         self.append(self.path.clone(), bytes).await
     }

@@ -112,10 +112,13 @@ impl Run<'_> {
         let following = progress::showing(|| None, self.follow(&job));
         let mut following = pin!(progress::with_notices(self.cluster, following));
         let input_failure = async {
-            match input {
-                Some(input) => input.pass_on().await.err(),
-                None => None,
+            let error = input?.pass_on().await.err()?;
+            // Past the limit, the job stops itself if it reads that far.
+            if error.kind() == ErrorKind::Invalid {
+                remark(format_args!("{error}"));
+                return None;
             }
+            Some(error)
         };
         let stop = match early_stop {
             Some(stop) => stop,
