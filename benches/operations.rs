@@ -18,6 +18,25 @@ fn hpc(way: &str, args: &[&str], ids: &[JobId]) {
     common::succeed(common::hpc(way).args(args).args(ids.iter().map(ToString::to_string)));
 }
 
+/// Prints the medians of `hpc status`, of squeue's default listing, and of a start of `hpc` that does nothing.
+fn compare_with_squeue(count: u64) {
+    const ROUNDS: usize = 11;
+    let mut commands = [common::hpc("CLI"), std::process::Command::new("squeue"), common::hpc("CLI")];
+    commands[0].arg("status");
+    commands[2].arg("--version");
+    let mut times = [const { Vec::new() }; 3];
+    for _ in 0..ROUNDS {
+        for (command, times) in commands.iter_mut().zip(&mut times) {
+            let start = Instant::now();
+            common::succeed(command);
+            times.push(start.elapsed());
+            times.sort();
+        }
+    }
+    let [ours, theirs, start] = times.map(|times| times[ROUNDS / 2]);
+    eprintln!("{count} jobs: hpc status {ours:.1?}, squeue {theirs:.1?}; hpc --version {start:.1?}");
+}
+
 async fn measure(way: &str, count: u64) -> Vec<String> {
     let (cells, first) = (&mut Vec::new(), client(way));
     let talker =
@@ -36,6 +55,9 @@ async fn measure(way: &str, count: u64) -> Vec<String> {
         })
         .collect();
     drop(jobs);
+    if way == "CLI" {
+        compare_with_squeue(count);
+    }
 
     let jobs = all(timed(cells, first.attach_all(&references)).await);
     timed(cells, first.refresh()).await.unwrap();

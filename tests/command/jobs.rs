@@ -44,6 +44,7 @@ fn a_cancel_takes_only_what_is_named() {
         ["a", "b", "b", "c", "d"].map(|name| place.out(&format!("hpc submit --hold --name {name} -- true")));
     let held = || place.json("hpc status --json --state held").len();
     assert_eq!((place.run("hpc cancel").code, place.run("hpc cancel --name typo").code, held()), (2, 1, 5));
+    assert_eq!(place.run("hpc cancel --since 1h").code, 2);
     place.out("hpc cancel --name b");
     assert_eq!(held(), 3);
     place.out(&format!("hpc cancel {}-{}", ids[0], ids[3]));

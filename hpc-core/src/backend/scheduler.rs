@@ -253,6 +253,8 @@ pub struct JobQuery {
     /// Whether the id and state are enough, so that the lightest query will do. It may list a held job
     /// as pending.
     pub state_only: bool,
+    /// Whether each job's owner, account, QOS and logs may be left out.
+    pub skips_details: bool,
     /// Whether jobs that are pending or held may be left out. A backend leaves out all of them or none.
     pub skips_waiting: bool,
     /// Whether history gives a record for each attempt of a job, oldest first, and not only the last.
@@ -282,6 +284,7 @@ impl JobQuery {
         Self {
             ids: None,
             state_only: false,
+            skips_details: false,
             skips_waiting: false,
             every_attempt: false,
             own: true,

@@ -71,14 +71,21 @@ pub(super) async fn describe(cluster: &Cluster, records: Vec<&mut JobRecord>) {
 
 /// The caller's jobs in the live queue, in order of id.
 pub(super) async fn list(cluster: &Cluster) -> Result<Vec<JobRecord>> {
-    let mut records = list_on(cluster, None, None).await?;
+    list_by(cluster, JobQuery::mine()).await
+}
+
+pub(super) async fn list_by(cluster: &Cluster, query: JobQuery) -> Result<Vec<JobRecord>> {
+    let mut records = listed(cluster, query).await?;
     fate::mark_memory_kills(cluster, &mut records).await;
     Ok(records)
 }
 
-/// The same on the named clusters, in place of the default one. With a label, others' jobs may be left out.
-async fn list_on(cluster: &Cluster, names: Option<String>, label: Option<&str>) -> Result<Vec<JobRecord>> {
-    let query = JobQuery { cluster: names, label: label.map(Into::into), ..JobQuery::mine() };
+/// The same on the named clusters, or else the default one. Jobs with other labels may be left out.
+async fn list_on(cluster: &Cluster, names: Option<String>, label: &str) -> Result<Vec<JobRecord>> {
+    listed(cluster, JobQuery { cluster: names, label: Some(label.into()), ..JobQuery::mine() }).await
+}
+
+async fn listed(cluster: &Cluster, query: JobQuery) -> Result<Vec<JobRecord>> {
     // The store is needed next, and finding it takes calls of its own.
     let (listing, _) = tokio::join!(briefly(|| cluster.jobs(&query)), cluster.store());
     let mut listing = listing.map_err(|error| error.during("list jobs"))?;
@@ -109,12 +116,12 @@ async fn list_with_label(parts: &Parts, label: &str, noted: &[Submitted]) -> Res
     }
     let mut records = Vec::new();
     for name in others {
-        records.append(&mut list_on(&parts.cluster, Some(name), Some(label)).await?);
+        records.append(&mut list_on(&parts.cluster, Some(name), label).await?);
     }
     // The default cluster may be one of those, and its jobs then have two ids.
     let identity = |record: &JobRecord| (record.id.number(), Tag::of(record));
     let named: BTreeSet<_> = records.iter().map(identity).collect();
-    let mut own = list_on(&parts.cluster, None, Some(label)).await?;
+    let mut own = list_on(&parts.cluster, None, label).await?;
     fate::restore_tags_of_other_routes(&parts.cluster, &mut own).await;
     records.extend(own.into_iter().filter(|record| !named.contains(&identity(record))));
     records.retain(|record| Tag::of(record).is_some_and(|tag| tag.label() == label));

@@ -51,6 +51,11 @@ impl Job {
         self.first().origin.tag.as_ref()
     }
 
+    /// Whether this process queued it. A job that a key gives back from an earlier process is not new.
+    pub fn is_new(&self) -> bool {
+        self.first().origin.is_first_hand
+    }
+
     /// Whether this is a whole array.
     pub fn is_array(&self) -> bool {
         *self.id() != self.first().id

@@ -24,7 +24,10 @@ impl Client {
     pub async fn select(&self, filter: &JobFilter) -> Result<Vec<JobRecord>> {
         let cluster = &self.0.cluster;
         let mut records = match filter.since {
-            None => find::list(cluster).await?,
+            None => {
+                find::list_by(cluster, JobQuery { skips_details: filter.skips_details, ..JobQuery::mine() })
+                    .await?
+            }
             Some(since) => self.past_jobs(since).await.map_err(|error| error.during("list past jobs"))?,
         };
         records.retain(|record| filter.matches(record));
@@ -168,7 +171,7 @@ impl Client {
     /// [`Unsupported`](ErrorKind::Unsupported) if the backend cannot list other users' jobs, or the scheduler's.
     pub async fn gpu_demand(&self) -> Result<Vec<GpuDemand>> {
         let cluster = &self.0.cluster;
-        let query = JobQuery { all_users: true, ..JobQuery::mine() };
+        let query = JobQuery { all_users: true, skips_details: true, ..JobQuery::mine() };
         let demand = async {
             let (site, listing) = tokio::try_join!(cluster.site(), briefly(|| cluster.jobs(&query)))?;
             if !site.capabilities.lists_all_users && !site.is_in_process() {

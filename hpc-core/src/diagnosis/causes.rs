@@ -74,7 +74,9 @@ impl Client {
         for tasks in by_summary.into_values() {
             causes.extend(divide_by_error(tasks).await?);
         }
-        causes.sort_by_key(|cause| (!has_gone_wrong(cause.why.record.state), Reverse(cause.ids.len())));
+        causes.sort_by_key(|cause| {
+            (!has_gone_wrong(cause.why.record.state), Reverse(cause.ids.len()), cause.ids[0].clone())
+        });
         let went_wrong = causes
             .iter_mut()
             .map(|cause| &mut cause.why.record)

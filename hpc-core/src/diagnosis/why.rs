@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::{
     Job, JobRecord, JobState, Log, Reason, Result, Rules, StartFailure, text::printable,
-    units::format_duration,
+    units::format_duration, usage::advice::tells_of_gpu_memory,
 };
 
 /// Why a job is in its state.
@@ -208,6 +208,9 @@ fn explain(record: &JobRecord, rules: &Rules) -> Explanation {
             "it was killed, or exited with 137",
             Some("that is often a lack of memory"),
         ),
+        (JobState::Failed, Some(139), _) => {
+            ended(Cause::ProgramFailed, "it crashed with a segmentation fault, or exited with code 139", None)
+        }
         (JobState::Failed, Some(code), _) => {
             ended(Cause::ProgramFailed, &format!("it exited with code {code}"), None)
         }
@@ -283,7 +286,7 @@ impl Job {
 
     /// The answer for a record of this job. It asks the scheduler nothing more.
     pub(super) async fn why_as_of(&self, record: JobRecord) -> Result<Why> {
-        let Explanation { cause, can_start, mut summary, hint } =
+        let Explanation { cause, can_start, mut summary, mut hint } =
             explain(&record, &self.client.capabilities().await?.rules);
         let mut rank = 0;
         if let (Some(failed), None) = (&record.failed_rank, record.start_failure) {
@@ -300,6 +303,9 @@ impl Job {
             Some(task) => task.rank(rank).log_tail(Log::Stderr, 4096).await.ok().flatten(),
             None => None,
         };
+        if hint.is_none() && tail.as_deref().is_some_and(tells_of_gpu_memory) {
+            hint = Some("it ran out of GPU memory: use smaller batches, or ask for more with `gpus.memory`");
+        }
         let last_lines = |tail: String| {
             let lines: Vec<&str> = tail.trim_end().lines().collect();
             Some(lines[lines.len().saturating_sub(20)..].join("\n")).filter(|tail| !tail.is_empty())
@@ -332,7 +338,12 @@ impl Why {
         {
             write!(f, "\n  it is expected to start in {}", format_duration(wait))?;
         }
-        if let Some(command) = self.record.command.as_ref().filter(|_| self.record.state.is_final()) {
+        if let Some(command) = self
+            .record
+            .command
+            .as_ref()
+            .filter(|_| self.record.state.is_final() && self.record.started.is_some())
+        {
             write!(f, "\n  {} ran: {}", self.record.id, printable(command))?;
         }
         for line in self.stderr_tail.iter().flat_map(|tail| tail.lines()) {

@@ -311,7 +311,7 @@ impl<'a> Chooser<'a> {
         let mut notes = Vec::from_iter(note);
         let passes_over_a_vendor = right.iter().any(|kind| kind.other_vendor() != ask.other_vendor);
         if passes_over_a_vendor && ask.other_vendor.is_none() && self.wish.request.cards.is_empty() {
-            notes = vec!["it gets NVIDIA cards, since a program is built for one maker's; name a vendor to change that".into()];
+            notes = vec!["it gets NVIDIA cards; for another maker's, set `gpus.vendor`".into()];
         }
         if self.may_span_nodes() && !self.is_one_model(outcome) {
             notes.push(

@@ -16,6 +16,8 @@ pub struct JobFilter {
     pub queue: Option<String>,
     /// Jobs with this label.
     pub label: Option<String>,
+    /// Whether each job's owner, account, QOS and logs may be left out, which makes a long listing faster.
+    pub skips_details: bool,
 }
 
 impl JobFilter {

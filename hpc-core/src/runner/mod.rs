@@ -223,6 +223,7 @@ impl Output {
 
     /// Standard output as text.
     pub fn text(&self) -> Cow<'_, str> {
-        String::from_utf8_lossy(&self.stdout)
+        // The strict check is several times faster, which counts for a listing of megabytes.
+        str::from_utf8(&self.stdout).map_or_else(|_| String::from_utf8_lossy(&self.stdout), Cow::Borrowed)
     }
 }

@@ -126,15 +126,14 @@ pub(super) async fn gather(job: &Job, usage: &Usage) -> Vec<Advice> {
 
 async fn says_out_of_memory(job: &Job, record: &JobRecord) -> bool {
     let rank = record.failed_rank.as_ref().map_or(0, |failed| failed.rank);
-    let tail = job
-        .rank(rank)
-        .log_tail(Log::Stderr, LOG_BYTES)
-        .await
-        .ok()
-        .flatten()
-        .unwrap_or_default()
-        .to_lowercase();
-    OUT_OF_MEMORY.iter().any(|words| tail.contains(words))
+    let tail = job.rank(rank).log_tail(Log::Stderr, LOG_BYTES).await;
+    tail.ok().flatten().is_some_and(|tail| tells_of_gpu_memory(&tail))
+}
+
+/// Whether a log says that the program ran out of GPU memory.
+pub(crate) fn tells_of_gpu_memory(log: &str) -> bool {
+    let log = log.to_lowercase();
+    OUT_OF_MEMORY.iter().any(|words| log.contains(words))
 }
 
 /// The kind of GPU that the job had on its first node, if its memory is known.

@@ -1,6 +1,6 @@
 //! What a job has used, and what to ask for next time. See [`Job::usage`].
 
-mod advice;
+pub(crate) mod advice;
 pub(crate) mod samples;
 mod total;
 

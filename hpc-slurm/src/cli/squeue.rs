@@ -43,6 +43,9 @@ const FIELDS: [&str; 26] = [
     "QOS",
 ];
 
+/// squeue takes a fifth less time without these.
+const DETAILS: [&str; 7] = ["JobID", "UserName", "STDOUT", "STDERR", "WorkDir", "Account", "QOS"];
+
 impl Slurm {
     pub(super) fn me(&self) -> String {
         self.token_owner().map_or_else(|| "--me".to_owned(), |user| format!("--user={user}"))
@@ -140,7 +143,8 @@ impl Slurm {
         let format = if query.state_only {
             STATES_FORMAT.to_owned()
         } else {
-            format!("--Format={}", mark.format(&FIELDS))
+            let is_wanted = |field: &&str| !query.skips_details || !DETAILS.contains(field);
+            format!("--Format={}", mark.format(&Vec::from_iter(FIELDS.into_iter().filter(is_wanted))))
         };
         let text = self.squeue_text(cluster, [vec![format, "--all".into()], selection].concat()).await?;
         Ok(if query.state_only {
@@ -184,7 +188,7 @@ fn states(text: &str, query: &JobQuery, cluster: Option<&str>) -> Listing {
 
 fn details(text: &str, mark: &Mark, query: &JobQuery, cluster: Option<&str>) -> Listing {
     let mut listing = Listing::default();
-    let cut_off = mark.rows(text, "JOBID", |row: [&str; FIELDS.len()], heading| match ids::expand(row[0]) {
+    let mut add = |row: [&str; FIELDS.len()], heading: Option<&str>| match ids::expand(row[0]) {
         // Other users' arrays can be huge.
         _ if query.all_users && !row.iter().any(|field| field.contains("gpu")) => {}
         Some(ids) => ids::push_wanted(
@@ -195,7 +199,19 @@ fn details(text: &str, mark: &Mark, query: &JobQuery, cluster: Option<&str>) -> 
             |id| record(id, row),
         ),
         None => listing.unreadable.push(row[..3].join(" ")),
-    });
+    };
+    let cut_off = if query.skips_details {
+        let is_there = FIELDS.map(|field| !DETAILS.contains(&field));
+        mark.rows(text, "JOBID", |row: [&str; FIELDS.len() - DETAILS.len()], heading| {
+            let mut values = row.into_iter();
+            add(
+                is_there.map(|is_there| if is_there { values.next().unwrap_or_default() } else { "" }),
+                heading,
+            )
+        })
+    } else {
+        mark.rows(text, "JOBID", add)
+    };
     listing.unreadable.extend(cut_off.map(Into::into));
     listing
 }
@@ -245,6 +261,8 @@ fn record(id: JobId, row: [&str; FIELDS.len()]) -> JobRecord {
     [record.account, record.qos] = [account, qos].map(values::owned);
     [record.user, record.queue, record.comment] = [user, queue, comment].map(values::owned);
     record.name = Some(name.to_owned());
-    values::set_logs(&mut record, [stdout, stderr, workdir], raw_id.parse().unwrap_or(0));
+    if !raw_id.is_empty() {
+        values::set_logs(&mut record, [stdout, stderr, workdir], raw_id.parse().unwrap_or(0));
+    }
     values::with_start_failure(record.without_placeholders())
 }

@@ -1,12 +1,14 @@
 //! `hpc cancel`, `hold`, `release`, `requeue` and `signal`.
 
-use hpc_sdk::{Action, ErrorKind, JobId, JobRecord, JobState, Result};
+use hpc_sdk::{Action, ErrorKind, JobId, JobRecord, JobState, Result, overview::fold_ids};
 
 use crate::{
     clients::Clients,
     output::{self, Output, progress, remark, successes},
     pick::Pick,
 };
+
+const MOST_CHARS_OF_IDS: usize = 200;
 
 pub(crate) async fn cancel(clients: &Clients, pick: Pick, takes_all: bool, out: Output) -> Result<u8> {
     if !takes_all {
@@ -51,6 +53,15 @@ async fn act(clients: &Clients, action: Action, pick: &Pick, out: Output) -> Res
     let results = progress::with_notices(&clients.cluster, control).await;
     let (done, code) =
         successes(results.into_iter().zip(picked.found).map(|(result, id)| result.map(|()| id)));
+    if !pick.has_ids() && !done.is_empty() {
+        let mut sorted = done.clone();
+        sorted.sort();
+        let words = fold_ids(&sorted);
+        remark(format_args!(
+            "{action}: {}",
+            if words.len() > MOST_CHARS_OF_IDS { format!("{} jobs", done.len()) } else { words }
+        ));
+    }
     show_result(clients, &done, out).await.map(|()| code.max(picked.code))
 }
 

@@ -99,7 +99,7 @@ impl Printer<'_> {
             {
                 return Ok(0);
             }
-            match self.whole(task).await {
+            match self.whole(task, has_headings).await {
                 Ok(true) => {}
                 Ok(false) => return Ok(0),
                 Err(error) => errors.push(Err::<(), _>(error)),
@@ -117,13 +117,18 @@ impl Printer<'_> {
         Ok(successes(errors).1)
     }
 
-    async fn whole(&self, task: &Job) -> Result<bool> {
+    async fn whole(&self, task: &Job, ends_last_line: bool) -> Result<bool> {
+        let mut is_in_a_line = false;
         let mut log =
             self.args.tail.into_iter().fold(task.follow_logs(self.log).await?, LogFollower::last_lines);
         while let Some(bytes) = if self.args.follow { log.next().await? } else { log.next_written().await? } {
+            is_in_a_line = !bytes.ends_with(b"\n");
             if !self.print(task.id(), &bytes)? {
                 return Ok(false);
             }
+        }
+        if ends_last_line && is_in_a_line && !self.out.json {
+            return self.print(task.id(), b"\n");
         }
         Ok(true)
     }

@@ -69,7 +69,10 @@ impl Pick {
     }
 
     pub(crate) fn require_some(&self, more: &str) -> Result<()> {
-        if !self.is_empty() {
+        // A time alone would take in every job.
+        if self.has_ids()
+            || self.filter != self.filter.since.into_iter().fold(JobFilter::new(), JobFilter::since)
+        {
             return Ok(());
         }
         Err(Error::new(ErrorKind::Invalid, "no job is named")
@@ -89,7 +92,7 @@ impl Pick {
     }
 
     /// A record for each job and task, from the scheduler.
-    pub(crate) async fn records(&self, clients: &Clients) -> Result<Picked<JobRecord>> {
+    pub(crate) async fn records(&self, clients: &Clients, skips_details: bool) -> Result<Picked<JobRecord>> {
         let (mut ids, mut found) = (Vec::new(), Vec::new());
         for named in &self.named {
             match named {
@@ -108,7 +111,9 @@ impl Pick {
         } else if self.filter.label.is_some() {
             found.extend(self.labelled(clients).await?.iter().map(|job| (*job.record()).clone()));
         } else {
-            return Ok(Picked { found: clients.select(&self.filter).await?, code });
+            let mut filter = self.filter.clone();
+            filter.skips_details = skips_details;
+            return Ok(Picked { found: clients.select(&filter).await?, code });
         }
         // A job that the state folder alone remembers has its label there, and not in its record.
         let mut filter = self.filter.clone();
@@ -140,7 +145,7 @@ impl Pick {
         if let Some(found) = self.plain_ids() {
             return Ok(Picked { found, code: 0 });
         }
-        let Picked { mut found, code } = self.records(clients).await?;
+        let Picked { mut found, code } = self.records(clients, true).await?;
         if found.is_empty() && code == 0 {
             return Err(self.nothing_found());
         }

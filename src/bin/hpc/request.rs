@@ -6,7 +6,7 @@ use std::{
 };
 
 use hpc_sdk::{
-    Connection, Error, ErrorKind, Family, JobSpec, Result,
+    Connection, Error, ErrorKind, Family, JobSpec, Pool, Result,
     batch::{self, Reading, Source},
     units::parse_duration,
 };
@@ -95,7 +95,7 @@ impl Work {
         if source.text.trim().is_empty() {
             return Err(nothing());
         }
-        source.file_name = None;
+        source.file_name = Some("sbatch".into());
         Ok(Self::Script { source: Box::new(source), args: args.to_vec() })
     }
 
@@ -130,10 +130,26 @@ impl Work {
         };
         let mut awaited = Vec::new();
         for text in &job.after {
-            awaited.push(cluster.parse_id(text).await?);
+            let id = cluster.parse_id(text).await?;
+            if Pool::is_task(&id) {
+                return Err(Error::unsupported(
+                    "--after",
+                    format!("{id} is in a pool, which the scheduler does not see"),
+                )
+                .with_hint(format!("write `hpc wait {id} && hpc submit ...`")));
+            }
+            awaited.push(id);
         }
         spec = job.apply(&awaited, spec);
-        with_sbatch_options(spec).map(after_remarks)
+        let spec = after_remarks(with_sbatch_options(spec)?);
+        if let (Some(count), Some(nodes @ 2..), false) =
+            (job.gpus_on_each_node(), spec.nodes, words.sbatch.is_empty())
+        {
+            remark(format_args!(
+                "--gpus {count} is for each of the {nodes} nodes; for {count} in all, as under sbatch, write -G {count}"
+            ));
+        }
+        Ok(spec)
     }
 }
 

@@ -65,7 +65,7 @@ pub(crate) async fn status(clients: &Clients, mut pick: Pick, args: &StatusArgs,
 
 impl Status<'_> {
     async fn records(&self) -> Result<Picked<JobRecord>> {
-        let mut picked = self.pick.records(self.clients).await?;
+        let mut picked = self.pick.records(self.clients, !self.out.json).await?;
         if (self.out.json || self.has_row_for_each_task) && !self.pick.has_ids() {
             self.clients.describe(&mut picked.found).await;
         }
@@ -82,6 +82,10 @@ impl Status<'_> {
         let pause = if limits.is_poll_interval_strict() { limits.poll_interval } else { WATCH_EVERY };
         let mut screen = Screen::default();
         loop {
+            // A screen may have no room for them all.
+            if self.has_row_for_each_task {
+                picked.found.sort_by_key(|record| record.state.is_final());
+            }
             let has_ended = picked.found.iter().all(|record| record.state.is_final());
             let is_read = match table::terminal() {
                 _ if self.out.json => screen.print_changes(&picked.found)?,

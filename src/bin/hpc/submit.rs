@@ -100,6 +100,10 @@ pub(crate) async fn submit(cluster: &Connection, args: SubmitArgs, out: Output) 
         })
     }));
     show_notes(&jobs);
+    let new = jobs.iter().filter(|job| job.is_new()).count();
+    if args.retry_failed || new < jobs.len() {
+        output::remark(format_args!("queued {new}; the key already stood for {} others", jobs.len() - new));
+    }
     if args.wait && code == 0 {
         return wait::until_ended(&client, &wait::tasks_of(&jobs), out).await;
     }

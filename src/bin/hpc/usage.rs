@@ -17,7 +17,7 @@ use crate::{
 
 pub(crate) async fn usage(clients: &Clients, mut pick: Pick, by: UsageBy, out: Output) -> Result<u8> {
     pick.look_back(7 * DAY);
-    let picked = pick.records(clients).await?;
+    let picked = pick.records(clients, false).await?;
     let mut records = picked.found;
     // A pool's GPUs are held by its workers.
     let has_tasks = records.iter().any(|record| Pool::is_task(&record.id));
@@ -97,7 +97,7 @@ pub(crate) fn table(by: UsageBy, totals: &[(Option<String>, UsageTotal)]) -> Tab
         ]
     };
     let columns = [
-        (if by == UsageBy::Name { "NAME" } else { "LABEL" }, Fit::Cut(12)),
+        (if by == UsageBy::Name { "NAME" } else { "LABEL" }, Fit::CutMiddle(12)),
         ("JOBS", Fit::Keep),
         ("GPU-HOURS", Fit::Keep),
         ("IDLE", Fit::Keep),

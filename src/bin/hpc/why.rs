@@ -33,7 +33,7 @@ pub(crate) async fn why(clients: &Clients, pick: Pick, out: Output) -> Result<u8
             if let Some(failed) = states.find(|job| job.state.is_final() && job.state != JobState::Completed)
             {
                 let advice = match failed.key {
-                    Some(_) => "to run only those again, give the same `hpc submit` with --retry-failed",
+                    Some(_) => "to run only those again, repeat the `hpc submit` with --retry-failed",
                     None => {
                         "`hpc status --tasks --state failed` lists the commands; a sweep with a --key can be retried"
                     }

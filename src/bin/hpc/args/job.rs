@@ -138,6 +138,10 @@ fn variable(text: &str) -> Result<(String, String), String> {
 }
 
 impl JobArgs {
+    pub(crate) fn gpus_on_each_node(&self) -> Option<u32> {
+        self.gpus.filter(|_| self.gpus_per.is_none())
+    }
+
     /// Sets the fields for which there is a flag.
     pub(crate) fn apply(&self, awaited: &[JobId], mut spec: JobSpec) -> JobSpec {
         fn set<T: Clone>(field: &mut Option<T>, flag: &Option<T>) {

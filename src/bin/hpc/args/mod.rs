@@ -29,7 +29,7 @@ A sweep, with a shell command on each line of a file:
   hpc usage               # whether the GPUs were used
 
 Exit codes: 0 done; 1 refused or failed; 2 bad usage or settings;
-75 the scheduler is away; 130 interrupted. `run` and `wait` pass on the job's own.";
+75 the scheduler is unreachable; 130 interrupted. `run` and `wait` pass on the job's own.";
 
 const SBATCH_HELP: &str = "\
 The options of sbatch work too, such as -p gpu, -t 30, -J name, --gres=gpu:2, --constraint and --dependency. \
@@ -98,7 +98,7 @@ Examples:
   hpc submit --each commands.txt --key fit                  # each line once
   hpc submit --each commands.txt --key fit --retry-failed   # the failed lines"))]
     Submit(SubmitArgs),
-    /// List jobs, with arrays folded [default: yours in the queue]
+    /// List jobs, with arrays folded [default: yours in the queue, and those that have just ended]
     #[command(after_help = "Examples:\n  hpc status --watch\n  hpc status --since 2d --state failed --tasks")]
     Status(StatusArgs),
     /// Wait for jobs to end, and exit with the code of the first that did not complete
@@ -208,6 +208,9 @@ pub(crate) struct WorkArgs {
 pub(crate) struct StatusArgs {
     #[command(flatten)]
     pub(crate) jobs: PickArgs,
+    /// As with squeue. Only your own jobs are listed anyway
+    #[arg(long = "me", hide = true)]
+    _me: bool,
     /// Give each task a row, with its command
     #[arg(long)]
     pub(crate) tasks: bool,
@@ -268,7 +271,7 @@ pub(crate) struct SubmitArgs {
     /// Submitting again with this key prints the same ids, and queues nothing
     #[arg(long)]
     pub(crate) key: Option<String>,
-    /// Queue again what ended under this key without completing, and nothing else
+    /// Also queue again what ended under this key without completing
     #[arg(long, requires = "key")]
     pub(crate) retry_failed: bool,
     /// Free the key, so that the same submission gives new jobs the next time, and queue nothing

@@ -17,7 +17,7 @@ pub(crate) struct PickArgs {
     #[arg(long)]
     pub(crate) name: Option<String>,
     /// Jobs in these states, such as running or failed,timeout
-    #[arg(long, value_delimiter = ',', value_parser = parsed::<JobState>)]
+    #[arg(long, value_delimiter = ',', value_parser = state)]
     pub(crate) state: Vec<JobState>,
     /// Jobs in this partition or queue
     #[arg(long, alias = "partition", short_alias = 'p')]
@@ -25,6 +25,27 @@ pub(crate) struct PickArgs {
     /// Also past jobs, back to this time: 2h, 7d, today, yesterday or 2027-01-31
     #[arg(long, value_name = "TIME", value_parser = |text: &str| past_time(text, &ZonedDateTime::now()))]
     pub(crate) since: Option<SystemTime>,
+}
+
+/// Also takes the abbreviations of squeue.
+fn state(text: &str) -> Result<JobState, String> {
+    use JobState::*;
+    let short = [
+        ("PD", Pending),
+        ("R", Running),
+        ("S", Suspended),
+        ("CD", Completed),
+        ("F", Failed),
+        ("CA", Cancelled),
+        ("TO", Timeout),
+        ("OOM", OutOfMemory),
+        ("PR", Preempted),
+        ("NF", NodeFailure),
+    ];
+    short
+        .into_iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(text))
+        .map_or_else(|| parsed(text), |(_, state)| Ok(state))
 }
 
 fn past_time(text: &str, now: &ZonedDateTime) -> Result<SystemTime, &'static str> {

@@ -9,7 +9,7 @@ const FLAGS: [(&str, &str); 42] = [
     ("attempts", "--attempts"),
     ("container", "--container"),
     ("cpus_per_task", "--cpus-per-task"),
-    ("dependencies", "--after"),
+    ("dependencies", "--after or --dependency"),
     ("distributed", "--distributed"),
     ("env", "--env"),
     ("exclude_node", "--exclude"),

@@ -39,7 +39,7 @@ pub(crate) fn each_task(records: &[JobRecord], now: SystemTime) -> Table {
         (name, Fit::Spare(8)),
         time,
         (place, Fit::Spare(10)),
-        ("COMMAND", Fit::CutStart(32)),
+        ("COMMAND", Fit::CutMiddle(32)),
     ];
     Table::new(columns, records.iter().map(with_command))
 }
@@ -48,7 +48,7 @@ const COLUMNS: [(&str, Fit); 9] = [
     ("ID", Fit::Keep),
     ("STATE", Fit::Keep),
     ("EXIT", Fit::Cut(4)),
-    ("NAME", Fit::Cut(12)),
+    ("NAME", Fit::CutMiddle(12)),
     ("QUEUE", Fit::Spare(8)),
     ("TIME", Fit::Keep),
     ("GPUS", Fit::Cut(7)),

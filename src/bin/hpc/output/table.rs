@@ -16,8 +16,8 @@ pub(crate) enum Fit {
     Keep,
     /// It may be cut to this width.
     Cut(usize),
-    /// As `Cut`, but the end is kept, which is where the commands of a sweep differ.
-    CutStart(usize),
+    /// As `Cut`, but in the middle, since the names and commands of a sweep differ at their ends.
+    CutMiddle(usize),
     /// It may be cut to this width and, if that is not enough, left out.
     Spare(usize),
 }
@@ -66,8 +66,15 @@ pub(crate) fn cut(text: &str, width: usize) -> Cow<'_, str> {
     text.chars().take_while(fits).chain(['…']).collect::<String>().into()
 }
 
-fn reversed(text: &str) -> String {
-    text.chars().rev().collect()
+fn cut_middle(text: &str, width: usize) -> String {
+    let start = cut(text, width.div_ceil(2));
+    let mut used = start.width();
+    let fits = |c: &char| {
+        used += c.width().unwrap_or(0);
+        used <= width
+    };
+    let end: Vec<char> = text.chars().rev().take_while(fits).collect();
+    start.chars().chain(end.into_iter().rev()).collect()
 }
 
 /// The width and height of the terminal that standard output goes to, if it goes to one.
@@ -128,7 +135,7 @@ impl Table {
         loop {
             let least = |place: usize| match self.fits[place] {
                 Fit::Keep => whole[place],
-                Fit::Cut(least) | Fit::CutStart(least) | Fit::Spare(least) => least.min(whole[place]),
+                Fit::Cut(least) | Fit::CutMiddle(least) | Fit::Spare(least) => least.min(whole[place]),
             };
             let mut widths: Vec<usize> = places.clone().map(least).collect();
             let spare =
@@ -161,7 +168,7 @@ impl Table {
                 let shown = match fit {
                     _ if width == 0 => continue,
                     _ if cell.width <= width => cell.text.as_str().into(),
-                    Fit::CutStart(_) => reversed(&cut(&reversed(&cell.text), width)).into(),
+                    Fit::CutMiddle(_) => cut_middle(&cell.text, width).into(),
                     _ => cut(&cell.text, width),
                 };
                 let used = if cell.width > width { shown.width() } else { cell.width };
