@@ -240,11 +240,12 @@ hpc_skip_claimed() {
 # What follows runs for every task. bash copies a function's body at each call, so rare cases have their own.
 
 # hpc_read_line NUMBER: runs a line of the table. Held in memory, the whole table would make each fork slower.
+# So would `mapfile -s`, which leaks a line each time.
 hpc_read_line() {
-    mapfile -s $(($1 - hpc_next_line)) -n 1 -u 9 hpc_lines
-    hpc_next_line=$(($1 + 1))
-    [[ ${hpc_lines[0]} = *$'\n' ]] || exit 1
-    ((${#hpc_lines[0]} == 1)) || eval "${hpc_lines[0]}"
+    mapfile -n $(($1 - hpc_next_line + 1)) -u 9 hpc_lines
+    hpc_line=${hpc_lines[$1 - hpc_next_line]} hpc_next_line=$(($1 + 1))
+    [[ $hpc_line = *$'\n' ]] || exit 1
+    ((${#hpc_line} == 1)) || eval "$hpc_line"
 }
 
 hpc_claim() {
