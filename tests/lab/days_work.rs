@@ -75,6 +75,16 @@ fn other_users_waiting_jobs_count_as_demand() {
 
 #[test]
 #[ignore = "needs slurm-lab"]
+fn by_rest_a_long_queue_leaves_the_demand_unknown() {
+    let lab = Lab::up("--no-accounting");
+    lab.out("seq 2001 | xargs -P4 -I{} sbatch -Q -H --export=NIL --wrap true");
+    let ran = lab.run(&format!("{BY_REST} hpc gpus --json"));
+    assert_has(&ran.out, &[r#""waiting":null"#]);
+    assert_has(&ran.err, &["2001 jobs"]);
+}
+
+#[test]
+#[ignore = "needs slurm-lab"]
 fn input_is_passed_on_and_each_end_is_printed_as_it_comes() {
     let lab = Lab::up("");
     for way in ["", BY_REST] {

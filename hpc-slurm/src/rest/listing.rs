@@ -24,6 +24,8 @@ use crate::{
 const IDS_IN_A_URL: usize = 400;
 /// Past this many, one request for everything is lighter than a request for each.
 const MOST_SINGLE_REQUESTS: usize = 500;
+/// The server takes about a second to describe so many.
+const MOST_OF_ALL_USERS: usize = 2000;
 const MOST_TASKS_ALONE: usize = 16;
 pub(super) const AT_ONCE: usize = 8;
 
@@ -145,6 +147,15 @@ impl SlurmRest {
 
     pub(super) async fn details(&self, query: &JobQuery) -> Result<Listing> {
         let server = self.server().await?;
+        if query.all_users
+            && server.version >= 40
+            && let Ok(rows) = self.rows::<StateOnly>("jobs/state/".into()).await
+            && rows.len() > MOST_OF_ALL_USERS
+        {
+            let cause =
+                format!("slurmrestd would take too long to describe the {} jobs in the queue", rows.len());
+            return Err(Error::new(ErrorKind::Unsupported, cause).with_hint("use Slurm's commands for this"));
+        }
         let finds_tasks = server.version >= 40 && !server.drops_task_index();
         let ids: Vec<&JobId> = query.ids.iter().flatten().collect();
         let paths = |same: &[&JobId]| match same.len() <= MOST_TASKS_ALONE
