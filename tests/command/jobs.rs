@@ -52,3 +52,12 @@ fn a_cancel_takes_only_what_is_named() {
     place.out("hpc cancel --all");
     assert_eq!(held(), 0);
 }
+
+#[test]
+fn many_jobs_that_a_search_finds_each_have_a_cause() {
+    let place = Place::lsf("");
+    place.out("hpc submit --hold --name many --array 0-29 -- true");
+    let answers = place.json("hpc why --json --name many");
+    assert_eq!((answers.len(), &answers[29]["cause"]), (30, &"held".into()));
+    assert_ne!(answers[0]["id"], answers[29]["id"]);
+}

@@ -1,7 +1,9 @@
 //! `hpc why`.
 
+use std::collections::HashMap;
+
 use hpc_sdk::{
-    Job, JobState, Result,
+    Job, JobId, JobState, Result,
     diagnosis::{SharedCause, Why},
 };
 use serde_json::{Value, json};
@@ -12,9 +14,16 @@ use crate::{
     pick::Pick,
 };
 
+/// Each job that is asked about alone costs the scheduler a query or two.
+const MOST_ASKED_ALONE: usize = 20;
+
 pub(crate) async fn why(clients: &Clients, pick: Pick, out: Output) -> Result<u8> {
+    let has_ids = pick.has_ids();
     let picked = pick.jobs_or_latest(clients).await?;
     let jobs = picked.found;
+    if out.json && !has_ids && jobs.len() > MOST_ASKED_ALONE && !jobs.iter().any(Job::is_array) {
+        return output::lines(objects_by_cause(clients, &jobs).await?).map(|()| picked.code);
+    }
     if out.json {
         let mut objects = Vec::new();
         for job in &jobs {
@@ -51,6 +60,21 @@ async fn causes_of(clients: &Clients, jobs: &[Job]) -> Result<Vec<SharedCause>> 
         causes.extend(clients.owner_of(same[0].id()).await.why_all(same).await?);
     }
     Ok(causes)
+}
+
+/// An object for each job. Only the first with each cause has the end of its log.
+async fn objects_by_cause(clients: &Clients, jobs: &[Job]) -> Result<Vec<Value>> {
+    let causes = causes_of(clients, jobs).await?;
+    let answers: HashMap<&JobId, &Why> =
+        causes.iter().flat_map(|cause| cause.ids.iter().map(|id| (id, &cause.why))).collect();
+    let object = |job: &Job| {
+        let mut why = (*answers.get(job.id())?).clone();
+        if why.record.id != *job.id() {
+            (why.record, why.stderr_tail, why.estimated_start) = ((*job.record()).clone(), None, None);
+        }
+        Some(object_of(&why))
+    };
+    Ok(jobs.iter().filter_map(object).collect())
 }
 
 async fn object_for(clients: &Clients, job: &Job) -> Result<Value> {
