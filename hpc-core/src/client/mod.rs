@@ -635,6 +635,11 @@ impl Client {
         self.0.tracker.events()
     }
 
+    /// Only those [`events`](Self::events) that say [what holds the client up](Event::cause_of_wait). It costs nothing for each job.
+    pub fn notices(&self) -> Events {
+        self.0.tracker.notices()
+    }
+
     /// Polls all the jobs that this client follows, now, whatever the load budget says.
     ///
     /// States are kept up to date in the background, so few programs need this.

@@ -109,6 +109,8 @@ pub(crate) async fn submit(cluster: &Connection, args: SubmitArgs, out: Output) 
     }
     // Without a key, giving the command again would queue these jobs a second time.
     let is_safe_to_repeat = args.key.is_some() || (jobs.is_empty() && !may_have_queued);
+    // The process is about to end, and dropping thousands of handles would only delay that.
+    std::mem::forget(jobs);
     Ok(if code == TRY_AGAIN && !is_safe_to_repeat { 1 } else { code })
 }
 

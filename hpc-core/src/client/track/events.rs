@@ -162,6 +162,10 @@ impl Readers {
         inbox
     }
 
+    pub(super) fn of_no_job(&self) -> Events {
+        Events { inbox: self.open_inbox(), open: None, _tasks: Arc::new([]) }
+    }
+
     pub(super) fn of_all_jobs(&self) -> Events {
         let inbox = self.open_inbox();
         lock(&self.0).of_all_jobs.push(Arc::downgrade(&inbox));

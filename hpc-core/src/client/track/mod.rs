@@ -94,6 +94,10 @@ impl Tracker {
         (result, changed)
     }
 
+    pub(super) fn notices(&self) -> Events {
+        self.readers.of_no_job()
+    }
+
     fn add(&self, mut new: Vec<NewTask>) -> Vec<Arc<Task>> {
         self.cluster.spell(new.iter_mut().map(|task| &mut task.id));
         let (mut table, now) = (lock(&self.table), Instant::now());

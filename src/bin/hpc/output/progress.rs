@@ -96,7 +96,7 @@ pub(crate) async fn explaining_silence<T>(command: impl Future<Output = T>) -> T
 
 /// Runs a future, and passes on what holds the client up meanwhile, such as a full quota.
 pub(crate) async fn with_notices<T>(client: &Client, work: impl Future<Output = T>) -> T {
-    let mut events = client.events();
+    let mut events = client.notices();
     let commentary = async {
         let mut last = None;
         while let Some(event) = events.next().await {
