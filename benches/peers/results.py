@@ -117,7 +117,10 @@ def print_large() -> None:
     for count in (TASKS, 10 * TASKS, TASKS):
         figures = in_new_folder(ours, "tasks", count, EMPTY)
         tenths = " ".join(f"{end - start:.1f}" for start, end in itertools.pairwise([0, *figures["tenths_s"]]))
-        print(f"{count:,} tasks: {figures['wall_s']:.1f} s and {figures['peak_rss_mb']} MB; by tenths {tenths}", flush=True)
+        print(
+            f"{count:,} tasks: {figures['wall_s']:.1f} s and {figures['peak_rss_mb']} MB; by tenths {tenths}",
+            flush=True,
+        )
 
 
 def print_chain() -> None:
