@@ -325,11 +325,12 @@ impl Job {
     /// ```
     /// use hpc_core::prelude::*;
     ///
-    /// # #[tokio::main] async fn main() -> hpc_core::Result<()> {
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)] async fn main() -> hpc_core::Result<()> {
     /// # let client = Client::new(hpc_core::testing::FakeCluster::new());
     /// let job = client.submit(JobSpec::new("train")).await?;
+    /// tokio::time::sleep(std::time::Duration::from_secs(10)).await; // by now it runs
     /// job.requeue().await?;
-    /// assert_eq!(job.status().await?.attempt, 1);
+    /// assert_eq!(job.wait().await?.record().attempt, 1);
     /// # Ok(()) }
     /// ```
     ///
